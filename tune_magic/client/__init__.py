@@ -1,0 +1,1 @@
+"""The Python API: declaring experiments, reading them and sending them commands."""

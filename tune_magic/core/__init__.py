@@ -1,0 +1,1 @@
+"""The pure heart: declarations, trials and the state machine. No Ray, clock, thread or file."""

@@ -1,0 +1,1 @@
+"""How clients and runners find and talk to each other."""

@@ -1,0 +1,1 @@
+"""The experiment folder: database, checkpoints, logs and lock."""
