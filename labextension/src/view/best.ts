@@ -1,0 +1,36 @@
+import type { Summary } from "../types";
+import { KeyedList, element, setClippedText, setText, type Part } from "./dom";
+import { objectiveValue } from "./summary";
+
+type Setting = [name: string, value: string];
+
+function setting(): Part<Setting> {
+  const node = element("code", "tm-setting");
+  return {
+    node,
+    update([name, value]) {
+      setClippedText(node, `${name}=${value}`);
+    },
+  };
+}
+
+/** The leading trial: its objective value and its config. */
+export class Best implements Part<Summary> {
+  private readonly label = element("span", "tm-best-label");
+  private readonly value = element("strong", "tm-best-value");
+  private readonly trial = element("span", "tm-muted");
+  private readonly config = element("span", "tm-config");
+  private readonly settings = new KeyedList<Setting>(this.config, ([name]) => name, setting);
+  readonly node = element("div", "tm-best", this.label, " ", this.value, " ", this.trial, " ", this.config);
+
+  update(summary: Summary): void {
+    const { best, metric, state } = summary;
+    const value = objectiveValue(summary);
+    // Shown before the first result too, so that its arrival does not push the table down.
+    this.node.hidden = metric === null;
+    setText(this.label, state === "DONE" ? "Best" : "Best so far");
+    setText(this.value, value === undefined ? "" : `${metric ?? ""} = ${value}`);
+    setText(this.trial, best ? `trial ${best.id}` : `no trial has reported ${metric ?? ""}`);
+    this.settings.update(Object.entries(best?.config ?? {}));
+  }
+}

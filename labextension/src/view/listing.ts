@@ -1,0 +1,69 @@
+import type { Transport } from "../transport";
+import type { Listing, Summary } from "../types";
+import { Best } from "./best";
+import { KeyedList, element, setText, type Part } from "./dom";
+import { Heading } from "./heading";
+import { Progress } from "./progress";
+
+const EXAMPLE = `%%tune mlp --max accuracy --samples 20
+rate = tune.loguniform(1e-4, 1e-1)
+tune.report(accuracy=train(rate))`;
+
+function entry(first: Summary, transport: Transport): Part<Summary> {
+  const parts = [new Heading(first, transport), new Progress(), new Best()];
+  const node = element("div", "tm-entry", ...parts.map((part) => part.node));
+  node.setAttribute("role", "group");
+  node.setAttribute("aria-label", first.name);
+  return {
+    node,
+    update(summary) {
+      for (const part of parts) part.update(summary);
+    },
+  };
+}
+
+/** The experiments in a store. */
+export class ListingView implements Part<Listing> {
+  private readonly count = element("strong");
+  private readonly store = element("code");
+  private readonly list = element("div");
+  private readonly empty = element(
+    "div",
+    "tm-empty",
+    "To start one, put ",
+    element("code", "", "%%tune"),
+    " and a name on the first line of a training cell:",
+    element("pre", "tm-example", EXAMPLE),
+  );
+  private readonly hint = element(
+    "div",
+    "tm-footer",
+    element("span", "", element("code", "", "%tune show NAME"), " shows an experiment's trials."),
+  );
+  private readonly entries: KeyedList<Summary>;
+  readonly node = element(
+    "div",
+    "tm-listing",
+    element("div", "tm-store", this.count, " in ", this.store),
+    this.list,
+    this.empty,
+    this.hint,
+  );
+
+  constructor(transport: Transport) {
+    this.entries = new KeyedList<Summary>(
+      this.list,
+      ({ name, run }) => `${name}@${run}`,
+      (summary) => entry(summary, transport),
+    );
+  }
+
+  update({ store, experiments }: Listing): void {
+    const { length } = experiments;
+    setText(this.count, `${length || "No"} ${length === 1 ? "experiment" : "experiments"}`);
+    setText(this.store, store);
+    this.entries.update(experiments);
+    this.empty.hidden = length > 0;
+    this.hint.hidden = length === 0;
+  }
+}

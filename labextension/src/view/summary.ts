@@ -1,0 +1,22 @@
+/** Facts derived from a summary. `tune_magic/ui/static.py` words them the same way. */
+
+import type { Summary } from "../types";
+
+export const FINISHED_STATES = ["DONE", "PRUNED", "KILLED", "FAILED"];
+
+export function drawnTrials(summary: Summary): number {
+  return Object.values(summary.counts).reduce((sum, count) => sum + count, 0);
+}
+
+export function finishedTrials(summary: Summary): number {
+  return FINISHED_STATES.reduce((sum, state) => sum + (summary.counts[state] ?? 0), 0);
+}
+
+/** Names are the user's, and may be `constructor` or the like. */
+export function valueOf(values: Record<string, string>, name: string): string | undefined {
+  return Object.hasOwn(values, name) ? values[name] : undefined;
+}
+
+export function objectiveValue({ best, metric }: Summary): string | undefined {
+  return best && metric !== null ? valueOf(best.metrics, metric) : undefined;
+}

@@ -1,0 +1,209 @@
+"""A view as plain text and as HTML, for terminals, saved notebooks and front ends without widgets.
+
+The text holds no times, so the same results always read the same.
+"""
+
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from tune_magic.ui.view import Listing, Notice, Snapshot, Summary, TrialRow, View
+
+_FINISHED = ("DONE", "PRUNED", "KILLED", "FAILED")
+_HOW_TO_START = "To start one, put %%tune and a name on the first line of a training cell."
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def headline(summary: Summary) -> str:
+    """One line: "mlp (run 1): RUNNING, 3 of 10 trials finished, best so far accuracy=0.97 (trial 2)"."""
+    if summary["state"] == "UNREADABLE":
+        return _one_line(f"{summary['name']}: UNREADABLE")
+    parts = [f"{summary['name']} (run {summary['run']}): {summary['state']}", _progress(summary)]
+    if best := _best(summary):
+        parts.append(f"{'best' if summary['state'] == 'DONE' else 'best so far'} {best}")
+    return _one_line(", ".join(parts))
+
+
+def to_text(view: View) -> str:
+    """The view for a terminal."""
+    lines = _listing_text(view) if view["kind"] == "listing" else _experiment_text(view)
+    return _printable("\n".join(lines))
+
+
+def to_html(view: View) -> str:
+    """The view as a fragment that needs no script or style sheet, and takes its colours from the page."""
+    return _fragment(_listing_html(view) if view["kind"] == "listing" else _experiment_html(view))
+
+
+def unavailable_text(error: str) -> str:
+    """What stands in for a view that could not be read."""
+    return _printable(f"Nothing to show: {error}")
+
+
+def unavailable_html(error: str) -> str:
+    """`unavailable_text` as a fragment."""
+    return _fragment([_paragraph(unavailable_text(error))])
+
+
+# What both forms say.
+
+
+def _progress(summary: Summary) -> str:
+    finished = sum(summary["counts"].get(state, 0) for state in _FINISHED)
+    return f"{finished} of {summary['total']} {'trial' if summary['total'] == 1 else 'trials'} finished"
+
+
+def _best(summary: Summary) -> str:
+    best, metric = summary["best"], summary["metric"]
+    if best is None or metric is None or metric not in best["metrics"]:
+        return ""
+    return f"{metric}={best['metrics'][metric]} (trial {best['id']})"
+
+
+def _remarks(snapshot: Snapshot) -> list[str]:
+    remarks = [snapshot["reason"]] if snapshot["reason"] else []
+    if (best := snapshot["best"]) and best["config"]:
+        config = ", ".join(f"{name}={value}" for name, value in best["config"].items())
+        remarks.append(f"Config of trial {best['id']}: {config}")
+    return remarks + [_notice(notice) for notice in snapshot["notices"]]
+
+
+def _notice(notice: Notice) -> str:
+    return f"Warning: {notice['text']}" if notice["level"] == "warning" else notice["text"]
+
+
+def _trial_table(snapshot: Snapshot) -> list[list[str]]:
+    """A header, then a row for each trial; nothing at all if there are no trials."""
+    if not snapshot["trials"]:
+        return []
+    out_of = "" if snapshot["steps"] is None else f"/{snapshot['steps']}"
+    rows = [
+        [
+            str(trial["id"]),
+            trial["state"],
+            f"{trial['iteration']}{out_of}",
+            *(trial["config"].get(name, "") for name in snapshot["parameters"]),
+            *(trial["metrics"].get(name, "") for name in snapshot["metrics"]),
+            "" if trial["state"] == "RUNNING" else trial["reason"],
+        ]
+        for trial in snapshot["trials"]
+    ]
+    table = [["trial", "state", "step", *snapshot["parameters"], *snapshot["metrics"], "reason"], *rows]
+    return table if any(row[-1] for row in rows) else [row[:-1] for row in table]
+
+
+def _left_out(snapshot: Snapshot) -> list[str]:
+    shown, drawn = len(snapshot["trials"]), sum(snapshot["counts"].values())
+    return [f"Showing {shown} of {drawn} trials."] if shown < drawn else []
+
+
+def _failures(trials: Iterable[TrialRow]) -> list[tuple[str, str, str]]:
+    """A title, the cause and one traceback for each distinct cause: a typo fails every trial alike."""
+    ids: dict[str, list[str]] = {}
+    tracebacks: dict[str, str] = {}
+    for trial in trials:
+        if trial["state"] == "FAILED" and trial["error"]:
+            cause, _, traceback = trial["error"].partition("\n\n")
+            ids.setdefault(cause, []).append(str(trial["id"]))
+            tracebacks.setdefault(cause, traceback)
+    return [
+        (f"{'Trial' if len(failed) == 1 else 'Trials'} {', '.join(failed)} failed:", cause, tracebacks[cause])
+        for cause, failed in ids.items()
+    ]
+
+
+def _store(listing: Listing) -> str:
+    count = len(listing["experiments"])
+    return f"{count or 'No'} {'experiment' if count == 1 else 'experiments'} in {listing['store']}"
+
+
+# Text.
+
+
+def _experiment_text(snapshot: Snapshot) -> list[str]:
+    lines = [headline(snapshot), *_remarks(snapshot), *_aligned(_trial_table(snapshot)), *_left_out(snapshot)]
+    for title, cause, _ in _failures(snapshot["trials"]):
+        lines += [title, textwrap.indent(cause, "  ")]
+    return lines
+
+
+def _listing_text(listing: Listing) -> list[str]:
+    lines = [_store(listing)]
+    for summary in listing["experiments"]:
+        lines.append(headline(summary))
+        if summary["reason"]:
+            lines.append(textwrap.indent(summary["reason"], "  "))
+    return lines if listing["experiments"] else [*lines, _HOW_TO_START]
+
+
+def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
+    rows = [[_one_line(cell) for cell in row] for row in table]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _one_line(text: str) -> str:
+    return _printable(" ".join(text.split()))
+
+
+def _printable(text: str) -> str:
+    """With control characters spelled out, so that a name or an error cannot drive the terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+# HTML.
+
+
+def _experiment_html(snapshot: Snapshot) -> list[str]:
+    parts = [
+        _title(headline(snapshot)),
+        *map(_paragraph, _remarks(snapshot)),
+        _table(_trial_table(snapshot)),
+        *map(_paragraph, _left_out(snapshot)),
+    ]
+    for title, cause, traceback in _failures(snapshot["trials"]):
+        parts += [_title(title), _preformatted(cause)]
+        if traceback:
+            parts.append(f"<details><summary>Traceback</summary>{_preformatted(traceback)}</details>")
+    return parts
+
+
+def _listing_html(listing: Listing) -> list[str]:
+    if not listing["experiments"]:
+        return [_title(_store(listing)), _paragraph(_HOW_TO_START)]
+    table = [["experiment", "run", "state", "progress", "best", "reason"]]
+    for summary in listing["experiments"]:
+        readable = summary["state"] != "UNREADABLE"
+        run, progress = (str(summary["run"]), _progress(summary)) if readable else ("", "")
+        table.append([summary["name"], run, summary["state"], progress, _best(summary), summary["reason"]])
+    return [_title(_store(listing)), _table(table)]
+
+
+def _fragment(parts: Iterable[str]) -> str:
+    # The classes keep MathJax from typesetting whatever stands between two dollar signs.
+    return f'<div class="tm-static tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _title(text: str) -> str:
+    return f"<div><strong>{escape(text)}</strong></div>"
+
+
+def _paragraph(text: str) -> str:
+    return f"<div>{escape(text)}</div>"
+
+
+def _preformatted(text: str) -> str:
+    return f'<pre style="margin:0.3em 1em;white-space:pre-wrap">{escape(text)}</pre>'
+
+
+def _table(table: Sequence[Sequence[str]]) -> str:
+    if not table:
+        return ""
+    header, *rows = table
+    body = "".join(_row("td", row) for row in rows)
+    return f'<table style="margin:0.5em 0"><thead>{_row("th", header)}</thead><tbody>{body}</tbody></table>'
+
+
+def _row(tag: str, cells: Iterable[str]) -> str:
+    return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"

@@ -1,0 +1,254 @@
+"""The live panel, as a widget. `labextension/src/kernel-transport.ts` is the other end.
+
+All that changes travels in one trait, `frame`, so that one limit covers views and replies alike, and a reply
+arrives together with the view that shows its effect. The browser sends these custom messages:
+
+    {"type": "act", "id": ..., "action": ..., "name": ..., "run": ..., "trial": ...}
+    {"type": "page", "id": ..., "offset": ...}
+    {"type": "shown"}     a view appeared, or answers a roll call
+    {"type": "hidden"}    a browser page removed its last view
+"""
+
+import json
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NotRequired, TypedDict, TypeGuard, cast, get_args
+
+import anywidget
+import traitlets
+
+from tune_magic.core.errors import TuneError
+from tune_magic.ui.static import to_html, to_text, unavailable_html, unavailable_text
+from tune_magic.ui.view import Action, Source, View
+
+UPDATE_INTERVAL = 0.25
+"""Least seconds between two updates, and between two reads."""
+IDLE_INTERVAL = 2.0
+"""Most seconds between two reads."""
+MAX_UNCONFIRMED = 8
+"""How many panels are polled although no browser has said that it shows them."""
+
+_KEPT_REPLIES = 32
+_BUNDLE = Path(__file__).parent / "bundle"
+
+
+class Reply(TypedDict):
+    status: Literal["working", "done", "failed"]
+    message: NotRequired[str]
+
+
+class Frame(TypedDict):
+    view: View | None
+    """The last view that could be read."""
+    error: str | None
+    """Why the latest read failed, if it did."""
+    replies: dict[str, Reply]
+    """To the most recent requests, by their id."""
+
+
+class Panel(anywidget.AnyWidget):
+    """Shows what `source` reads, keeps it up to date, and passes clicks on to it.
+
+    The first read is made by the constructor. Later reads, and each action, run on background threads.
+    """
+
+    _esm = _BUNDLE / "panel.js"
+    _css = _BUNDLE / "panel.css"
+
+    frame: Any = traitlets.Dict(read_only=True).tag(sync=True)
+
+    # A browser cannot confirm a panel while a cell blocks, which is when it is watched most, so a new panel
+    # is polled on trust. Where no browser ever answers, only the newest few are.
+    _unconfirmed: ClassVar[list["Panel"]] = []
+    _unconfirmed_lock: ClassVar[threading.RLock] = threading.RLock()
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._changed = threading.Condition()
+        self._offset = 0
+        self._next: Frame = {"view": None, "error": None, "replies": {}}
+        self._outcomes: dict[str, Reply] = {}
+        self._wanted = self._polling = self._hurried = self._closed = False
+        self._publishing = threading.Lock()
+        self._published_at = time.monotonic()
+
+        self._read()
+        self.set_trait("frame", self._next)
+        super().__init__()
+        self.on_msg(self._on_message)
+        self._start_polling(hurry=False)
+        with self._unconfirmed_lock:
+            self._unconfirmed.append(self)
+            if len(self._unconfirmed) > MAX_UNCONFIRMED:
+                self._unconfirmed[0]._stop_polling()
+
+    def close(self) -> None:
+        """Stops polling for good, and removes the panel from the browser."""
+        with self._changed:
+            self._closed = True
+        self._stop_polling()
+        super().close()
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        data, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
+        frame = self._next
+        if frame["view"] is None:
+            error = frame["error"] or ""
+            data |= {"text/html": unavailable_html(error), "text/plain": unavailable_text(error)}
+        else:
+            data |= {"text/html": to_html(frame["view"]), "text/plain": to_text(frame["view"])}
+        return data, metadata
+
+    # Messages. These handlers run on the kernel's thread, and must not block it.
+
+    def _on_message(self, _widget: object, message: object, _buffers: object) -> None:
+        match message:
+            case {"type": "hidden"}:
+                self._stop_polling()
+                # Another tab may still show it. Asking beats counting: a reloaded page never says goodbye.
+                self.send({"type": "roll-call"})
+            case {"type": "shown"}:
+                self._confirm()
+            case {"id": str(request)}:
+                self._confirm()
+                self._on_request(request, message)
+
+    def _on_request(self, request: str, message: object) -> None:
+        match message:
+            case {"type": "page", "offset": offset} if _is_count(offset):
+                with self._changed:
+                    self._offset = offset
+                    self._finish(request, {"status": "done"})
+            case {"type": "act", "action": action, "name": str(name), "run": run, "trial": trial} if (
+                action in get_args(Action) and _is_count(run) and (trial is None or _is_count(trial))
+            ):
+                self._amend(replies={request: {"status": "working"}})
+                _spawn("action", lambda: self._act(request, action, name, run, trial))
+                # The receipt tells a slow action from a busy kernel, so it must not wait for a slow read.
+                _spawn("receipt", self._publish)
+            case _:
+                advice = "The kernel did not understand the request. Run the cell again."
+                self._finish(request, {"status": "failed", "message": advice})
+
+    def _act(self, request: str, action: Action, name: str, run: int, trial: int | None) -> None:
+        try:
+            self._source.act(action, name, run, trial)
+        except Exception as error:
+            self._finish(request, {"status": "failed", "message": _describe(error)})
+        else:
+            self._finish(request, {"status": "done"})
+
+    def _finish(self, request: str, outcome: Reply) -> None:
+        """Has the outcome sent with the next view that is read from now on."""
+        with self._changed:
+            self._outcomes[request] = outcome
+            self._hurried = True
+            self._changed.notify()
+
+    # Polling. A panel has a thread only while it is wanted, and its own, so a stuck store stalls no other.
+
+    def _confirm(self) -> None:
+        self._forget_unconfirmed()
+        self._start_polling(hurry=True)
+
+    def _forget_unconfirmed(self) -> None:
+        with self._unconfirmed_lock:
+            if self in self._unconfirmed:
+                self._unconfirmed.remove(self)
+
+    def _start_polling(self, *, hurry: bool) -> None:
+        with self._changed:
+            if self._closed:
+                return
+            self._wanted = True
+            self._hurried |= hurry
+            self._changed.notify()
+            if not self._polling:
+                self._polling = True
+                _spawn("poller", self._poll)
+
+    def _stop_polling(self) -> None:
+        self._forget_unconfirmed()
+        with self._changed:
+            self._wanted = False
+            self._changed.notify()
+
+    def _poll(self) -> None:
+        interval = UPDATE_INTERVAL
+        while self._await_turn(interval):
+            before = self._next
+            self._read()
+            lively = self._next != before or _is_running(self._next)
+            interval = UPDATE_INTERVAL if lively else min(2 * interval, IDLE_INTERVAL)
+            self._publish()
+
+    def _await_turn(self, interval: float) -> bool:
+        """Waits until the next read is due. False means that the polling thread is to end."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._wanted, UPDATE_INTERVAL)
+            self._changed.wait_for(lambda: not self._wanted or self._hurried, interval - UPDATE_INTERVAL)
+            self._hurried = False
+            self._polling = self._wanted
+            return self._polling
+
+    def _read(self) -> None:
+        with self._changed:
+            offset = self._offset
+            outcomes, self._outcomes = self._outcomes, {}
+        try:
+            view = _as_sendable(self._source.read(offset))
+        except Exception as error:
+            self._amend(error=_describe(error), replies=outcomes)
+        else:
+            self._amend(view=view, error=None, replies=outcomes)
+
+    # Publishing.
+
+    def _amend(self, *, replies: dict[str, Reply], **changes: View | str | None) -> None:
+        """Replaces the next frame. Frames are never changed in place, so they can be compared and shared."""
+        with self._changed:
+            older = [item for item in self._next["replies"].items() if item[0] not in replies]
+            kept = dict(older[-_KEPT_REPLIES:]) | replies
+            self._next = cast(Frame, {**self._next, **changes, "replies": kept})
+
+    def _publish(self) -> None:
+        with self._publishing:
+            if self._next == self.frame:
+                return
+            time.sleep(max(0.0, self._published_at + UPDATE_INTERVAL - time.monotonic()))
+            with self._changed:
+                if not self._closed:
+                    self.set_trait("frame", self._next)
+            self._published_at = time.monotonic()
+
+
+def _spawn(role: str, work: Callable[[], None]) -> None:
+    threading.Thread(target=work, name=f"tune-panel-{role}", daemon=True).start()
+
+
+def _is_count(value: object) -> TypeGuard[int]:
+    return type(value) is int and value >= 0
+
+
+def _is_running(frame: Frame) -> bool:
+    view = frame["view"]
+    if view is None or frame["error"] is not None:
+        return False
+    summaries = view["experiments"] if view["kind"] == "listing" else [view]
+    return any(summary["state"] == "RUNNING" or summary["counts"].get("RUNNING") for summary in summaries)
+
+
+def _as_sendable(view: View) -> View:
+    """A private copy that is certain to serialise: a failure while sending would end the polling thread."""
+    return cast(View, json.loads(_as_utf8(json.dumps(view, ensure_ascii=False, allow_nan=False))))
+
+
+def _as_utf8(text: str) -> str:
+    """Without lone surrogates, which file names and tracebacks can hold."""
+    return text.encode(errors="replace").decode()
+
+
+def _describe(error: Exception) -> str:
+    return _as_utf8(str(error) if isinstance(error, TuneError) else f"{type(error).__name__}: {error}")
