@@ -1,0 +1,158 @@
+"""A real JupyterLab on loopback, and what a user does in it."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+import nbformat
+import psutil
+from playwright.sync_api import Locator, Page
+
+_TIMEOUT = 90
+_SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    # Windowing takes cells that are out of sight out of the page, where no locator finds them.
+    "notebook-extension/tracker": {"windowingMode": "none"},
+}
+_SESSION = "window.jupyterapp?.shell.currentWidget?.sessionContext"
+
+
+@dataclass(frozen=True)
+class Lab:
+    url: str
+    token: str
+    root: Path
+
+    def write_notebook(self, notebook_name: str, *cells: str) -> None:
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in cells])
+        notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        nbformat.write(notebook, self.root / notebook_name)
+
+    def open(self, page: Page, notebook_name: str) -> None:
+        """Shows this notebook alone, and waits until its kernel is idle."""
+        page.goto(f"{self.url}lab/tree/{quote(notebook_name)}?reset&token={self.token}")
+        _wait_for(page, f"{_SESSION}?.path === {json.dumps(notebook_name)}")
+        page.locator("#jupyterlab-splash").wait_for(state="detached", timeout=_TIMEOUT * 1000)
+        self.wait_until_idle(page)
+
+    def cell(self, page: Page, index: int) -> Locator:
+        return page.locator(".jp-NotebookPanel:visible .jp-Notebook .jp-Cell").nth(index)
+
+    def run_cell(self, page: Page, index: int, *, wait: bool = True) -> Locator:
+        """Runs a cell, to its end unless `wait` is false, and returns its output area."""
+        page.evaluate(
+            """async ([index, wait, timeout]) => {
+                const app = window.jupyterapp, notebook = app.shell.currentWidget.content;
+                notebook.activeCellIndex = index;
+                notebook.deselectAll();
+                const finished = app.commands.execute("notebook:run-cell");
+                if (wait) await Promise.race([finished, new Promise((_, reject) => {
+                    setTimeout(reject, timeout * 1000, new Error(`Cell ${index} is still running.`));
+                })]);
+            }""",
+            [index, wait, _TIMEOUT],
+        )
+        return self.cell(page, index).locator(".jp-Cell-outputArea")
+
+    def restart_kernel(self, page: Page) -> None:
+        page.evaluate(f"() => {_SESSION}.restartKernel()")
+        self.wait_until_idle(page)
+
+    def wait_until_idle(self, page: Page) -> None:
+        kernel = f"{_SESSION}?.session?.kernel"
+        _wait_for(page, f"{kernel}?.connectionStatus === 'connected' && {kernel}.status === 'idle'")
+
+    def set_theme(self, page: Page, name: str) -> None:
+        """`name` is "JupyterLab Light" or "JupyterLab Dark"."""
+        page.evaluate("theme => window.jupyterapp.commands.execute('apputils:change-theme', {theme})", name)
+        _wait_for(page, f"document.body.dataset.jpThemeName === {json.dumps(name)}")
+        page.locator("#jupyterlab-splash").wait_for(state="detached", timeout=_TIMEOUT * 1000)
+
+
+@contextmanager
+def jupyter_lab(root: Path, env: dict[str, str]) -> Iterator[Lab]:
+    """Serves `root`, with `env` added to the environment of the server and its kernels.
+
+    Leaving ends the server and its kernels. What a kernel started and detached is the caller's to end.
+    """
+    with tempfile.TemporaryDirectory(prefix="lab-") as folder:
+        private = Path(folder)
+        token = secrets.token_hex(16)
+        log = private / "server.log"
+        with log.open("wb") as output:
+            server = subprocess.Popen(
+                _command(root),
+                cwd=root,
+                env={**os.environ, **env, **_private_folders(private), "JUPYTER_TOKEN": token},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
+        try:
+            yield Lab(f"http://127.0.0.1:{_await_port(server, private, log)}/", token, root)
+        finally:
+            _end(server)
+
+
+def _command(root: Path) -> list[str]:
+    return [
+        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"),
+        f"--ServerApp.root_dir={root}",
+        "--ServerApp.ip=127.0.0.1",
+        "--ServerApp.port=0",
+        "--LabApp.expose_app_in_browser=True",
+        "--LabApp.news_url=",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+    ]
+
+
+def _private_folders(private: Path) -> dict[str, str]:
+    for plugin, values in _SETTINGS.items():
+        path = private / "settings" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(values))
+    return {
+        "JUPYTER_CONFIG_DIR": str(private / "config"),
+        "JUPYTER_DATA_DIR": str(private / "data"),
+        "JUPYTER_RUNTIME_DIR": str(private / "runtime"),
+        "JUPYTERLAB_SETTINGS_DIR": str(private / "settings"),
+        "JUPYTERLAB_WORKSPACES_DIR": str(private / "workspaces"),
+        "IPYTHONDIR": str(private / "ipython"),
+    }
+
+
+def _await_port(server: subprocess.Popen[bytes], private: Path, log: Path) -> int:
+    deadline = time.monotonic() + _TIMEOUT
+    while server.poll() is None and time.monotonic() < deadline:
+        if (private / "runtime" / f"jpserver-{server.pid}.json").exists():
+            for connection in psutil.Process(server.pid).net_connections("tcp"):
+                if connection.status == psutil.CONN_LISTEN:
+                    return connection.laddr.port
+        time.sleep(0.05)
+    raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
+
+
+def _end(server: subprocess.Popen[bytes]) -> None:
+    kernels = psutil.Process(server.pid).children() if server.poll() is None else []
+    server.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        server.wait(15)
+    server.kill()
+    server.wait()
+    for kernel in kernels:
+        with suppress(psutil.NoSuchProcess):
+            kernel.kill()
+
+
+def _wait_for(page: Page, condition: str) -> None:
+    page.wait_for_function(f"() => {condition}", timeout=_TIMEOUT * 1000)

@@ -1,0 +1,164 @@
+"""Sample views, and a source that serves them."""
+
+import threading
+import time
+from collections import Counter
+from typing import Any
+
+from tune_magic.ui.view import Action, Listing, Snapshot, Summary, TrialRow, View
+
+CAUSE = "Cell line 7:    model.partial_fit(X_train, y_train)\nValueError: Input X contains NaN."
+TRACEBACK = (
+    "Traceback (most recent call last):\n"
+    '  File "<cell>", line 7, in <module>\n'
+    "    model.partial_fit(X_train, y_train)\n"
+    '  File "sklearn/utils/validation.py", line 169, in _assert_all_finite\n'
+    "    raise ValueError(msg_err)\n"
+    "ValueError: Input X contains NaN."
+)
+MARKUP = '<img src=x onerror="window.injected = true">'
+
+_BY_STATE: dict[str, dict[str, Any]] = {
+    "PENDING": {
+        "reason": "waiting for 1 CPU; all 2 are in use",
+        "actions": ["pause", "kill"],
+        "iteration": 0,
+        "metrics": {},
+    },
+    "RUNNING": {"actions": ["pause", "kill"]},
+    "PAUSED": {"reason": "paused by you", "actions": ["resume", "kill"]},
+    "DONE": {"reason": "reached 30 steps", "iteration": 30},
+    "PRUNED": {"reason": "below the median at step 12", "actions": ["resume"]},
+    "KILLED": {"reason": "killed by you", "actions": ["resume"]},
+    "FAILED": {"reason": "raised ValueError", "actions": ["resume"], "error": f"{CAUSE}\n\n{TRACEBACK}"},
+}
+
+
+def trial(id: int, state: str = "RUNNING", **changes: Any) -> TrialRow:
+    row = TrialRow(
+        id=id,
+        state=state,
+        reason="",
+        iteration=12,
+        config={"layers": ("(64, 64)", "(32,)")[id % 2], "rate": f"{0.001 * (id + 1):.3g}"},
+        metrics={"accuracy": f"{0.97 - 0.013 * id:.3g}", "loss": f"{0.11 + 0.042 * id:.3g}"},
+        error=None,
+        actions=[],
+    )
+    return row | _BY_STATE[state] | changes
+
+
+def summary(name: str = "mlp", **changes: Any) -> Summary:
+    base = Summary(
+        name=name,
+        run=1,
+        state="RUNNING",
+        reason="",
+        total=10,
+        counts={"DONE": 3, "RUNNING": 2},
+        metric="accuracy",
+        mode="max",
+        best=trial(0, "DONE"),
+        actions=["pause", "kill"],
+    )
+    return base | changes
+
+
+def snapshot(trials: list[TrialRow] | None = None, **changes: Any) -> Snapshot:
+    """By default, a running experiment with a trial in every state. Trial 3 is the one that runs."""
+    if trials is None:
+        states = ["DONE", "PRUNED", "FAILED", "RUNNING", "KILLED", "PAUSED", "PENDING"]
+        trials = [trial(id, state) for id, state in enumerate(states)]
+    base = Snapshot(
+        **summary(counts=dict(Counter(row["state"] for row in trials))),
+        kind="experiment",
+        cluster="embedded Ray, 2 CPUs",
+        steps=30,
+        elapsed=83,
+        notices=[],
+        parameters=["layers", "rate"],
+        metrics=["accuracy", "loss"],
+        trials=trials,
+        offset=0,
+        page_size=20,
+    )
+    return base | changes
+
+
+def page_of_many(offset: int, total: int = 45) -> Snapshot:
+    trials = [trial(id) for id in range(offset, min(total, offset + 20))]
+    return snapshot(trials, offset=offset, total=total, counts={"RUNNING": total})
+
+
+def wide_snapshot() -> Snapshot:
+    config = {f"parameter_{index}": f"0.{index}2345" for index in range(30)}
+    return snapshot([trial(id, config=config) for id in range(5)], parameters=list(config))
+
+
+def markup_snapshot() -> Snapshot:
+    """With markup wherever the user's text goes."""
+    values = {MARKUP: MARKUP}
+    row = trial(0, "FAILED", reason=MARKUP, config=values, metrics=values, error=f"{MARKUP}\n\n{MARKUP}")
+    return snapshot(
+        [row],
+        name=MARKUP,
+        reason=MARKUP,
+        metric=MARKUP,
+        best=row,
+        cluster=MARKUP,
+        notices=[{"level": "warning", "text": MARKUP}],
+        parameters=[MARKUP],
+        metrics=[MARKUP],
+    )
+
+
+def unreadable(name: str = "old") -> Summary:
+    nothing = {"run": 0, "total": 0, "counts": {}, "metric": None, "mode": None, "best": None, "actions": []}
+    return summary(name, state="UNREADABLE", reason="written by a newer tune_magic", **nothing)
+
+
+def listing(experiments: list[Summary] | None = None, store: str = "tune_results") -> Listing:
+    if experiments is None:
+        experiments = [
+            summary("mlp"),
+            summary(
+                "forest",
+                run=2,
+                state="INTERRUPTED",
+                reason="its runner stopped",
+                counts={"DONE": 4, "FAILED": 1, "PENDING": 2},
+                actions=["resume", "kill"],
+            ),
+            summary("svm", state="DONE", counts={"DONE": 7, "PRUNED": 3}, actions=[]),
+            unreadable(),
+        ]
+    return Listing(kind="listing", store=store, experiments=experiments)
+
+
+class FakeSource:
+    """Serves `view`, or raises it, and records every call. Clearing a gate makes that call block."""
+
+    def __init__(self, view: View | Exception) -> None:
+        self.view = view
+        self.refusal: Exception | None = None
+        self.read_gate, self.act_gate = threading.Event(), threading.Event()
+        self.read_gate.set()
+        self.act_gate.set()
+        self.offsets: list[int] = []
+        self.read_times: list[float] = []
+        self.acts: list[tuple[Action, str, int, int | None]] = []
+
+    def read(self, offset: int) -> View:
+        self.offsets.append(offset)
+        self.read_times.append(time.monotonic())
+        self.read_gate.wait()
+        view = self.view
+        if isinstance(view, Exception):
+            raise view
+        return view
+
+    def act(self, action: Action, name: str, run: int, trial: int | None) -> None:
+        self.acts.append((action, name, run, trial))
+        self.act_gate.wait()
+        if self.refusal is not None:
+            raise self.refusal
