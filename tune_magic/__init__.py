@@ -1,0 +1,71 @@
+"""Tune models from a notebook. Everything public is named in `__all__`; the modules below are private."""
+
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+if sys.platform == "win32":
+    raise ImportError(
+        "tune_magic does not run on native Windows. Use WSL: run `wsl --install`, then start Jupyter inside it."
+    )
+
+from tune_magic.core.distributions import (
+    choice,
+    grid_search,
+    lograndint,
+    loguniform,
+    qloguniform,
+    qrandint,
+    quniform,
+    randint,
+    randn,
+    sample_from,
+    uniform,
+)
+from tune_magic.core.errors import DeclarationError, ExperimentFailed, TuneError
+from tune_magic.core.resources import PlacementGroupFactory
+
+if TYPE_CHECKING:
+    from tune_magic.client.api import get_experiment, register_trainable, run
+    from tune_magic.client.batch import run_experiments
+    from tune_magic.client.experiment import Experiment
+    from tune_magic.client.trial import Trial
+    from tune_magic.worker.api import get_checkpoint, get_context, report, steps
+    from tune_magic.worker.checkpoint import Checkpoint
+    from tune_magic.worker.trainable import Trainable
+
+__version__ = "0.1.0"
+
+# Loaded on first use: the kernel, the runner and the workers each need a different part.
+_LAZY = {
+    **dict.fromkeys(("get_experiment", "register_trainable", "run"), "client.api"),
+    **dict.fromkeys(("get_checkpoint", "get_context", "report", "steps"), "worker.api"),
+    "run_experiments": "client.batch",
+    "Experiment": "client.experiment",
+    "Trial": "client.trial",
+    "Checkpoint": "worker.checkpoint",
+    "Trainable": "worker.trainable",
+}
+
+__all__ = [
+    "Checkpoint", "DeclarationError", "Experiment", "ExperimentFailed", "PlacementGroupFactory", "Trainable", "Trial",
+    "TuneError", "choice", "get_checkpoint", "get_context", "get_experiment", "grid_search", "lograndint",
+    "loguniform", "qloguniform", "qrandint", "quniform", "randint", "randn", "register_trainable", "report", "run",
+    "run_experiments", "sample_from", "steps", "uniform",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'tune_magic' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"tune_magic.{_LAZY[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Called by `%load_ext tune_magic`."""
+    importlib.import_module("tune_magic.notebook.magics").register(shell)

@@ -1,0 +1,49 @@
+"""The one line that says what running a cell has just done."""
+
+import time
+
+from tune_magic.core.quantities import plural
+from tune_magic.core.rerun import Action
+from tune_magic.core.run import RunRecord, RunState
+from tune_magic.link.wire import Message
+
+
+def announce(name: str, reply: Message, before: RunRecord | None, state: RunState | None) -> str:
+    """`before` and `state` describe the newest run as the cell found it."""
+    run, action = reply["run"], Action(reply["action"])
+    if action is Action.NEW:
+        started = f"{name}: started run {run}, with {plural(reply['total'], 'trial')}"
+        if not reply["why"]:
+            return f"{started}."
+        fate = "paused and kept" if reply["paused"] else "kept"
+        return f"{started}, as a new run: {reply['why']}. The last one is {fate} as {name}@{run - 1}."
+    if action is Action.SHOW:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(before.finished if before else None))
+        if state is RunState.FAILED:
+            return (
+                f"{name}: run {run} failed on {when}, and nothing has changed. Resume it, or add --new to run it anew."
+            )
+        return f"{name}: run {run} finished on {when}, and nothing has changed. Add --new to run it anew."
+    effects = _effects(reply)
+    if action is Action.UPDATE:
+        return f"{name}: updated run {run}: {'; '.join([reply['why'], *reply['limits'], *effects])}."
+    if reply["limits"]:
+        return f"{name}: applied to run {run}: {'; '.join([*reply['limits'], *effects])}."
+    if state in (RunState.INTERRUPTED, RunState.PAUSED):
+        return f"{name}: resumed run {run}, which was {state.lower()}."
+    return f"{name}: attached to run {run}, which is running."
+
+
+def _effects(reply: Message) -> list[str]:
+    had, total, revived = reply["had"], reply["total"], reply["revived"]
+    effects = []
+    if total > had:
+        effects.append(f"{plural(had, 'trial')} kept, {total - had:,} added")
+    elif total < had:
+        effects.append(f"{plural(total, 'trial')} kept, {had - total:,} not yet started dropped")
+    elif any(limit.startswith("samples") for limit in reply["limits"]):
+        effects.append(f"{plural(had, 'trial')} kept, as all have started")
+    for state, verb in (("DONE", "continued"), ("FAILED", "retried"), ("KILLED", "resumed"), ("PAUSED", "resumed")):
+        if count := revived.get(state):
+            effects.append(f"{plural(count, ('finished' if state == 'DONE' else state.lower()) + ' trial')} {verb}")
+    return effects

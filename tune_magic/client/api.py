@@ -1,0 +1,93 @@
+"""Starting and finding experiments from Python."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tune_magic.client import routing
+from tune_magic.client.capture import Code
+from tune_magic.client.declaration import Declaration
+from tune_magic.client.experiment import Experiment
+from tune_magic.client.waiting import notebook_shell
+from tune_magic.core.errors import DeclarationError, did_you_mean
+from tune_magic.core.options import read_keywords, split_run
+from tune_magic.store.database import NoSuchExperiment
+from tune_magic.store.layout import Folder, experiment_names, store_path
+from tune_magic.store.reader import view_run
+
+_registered: dict[str, Any] = {}
+
+
+def register_trainable(name: str, trainable: Callable[..., Any]) -> None:
+    """Let `name` stand for a function or `Trainable` class in `tune.run` and `tune.run_experiments`."""
+    if not isinstance(name, str) or not callable(trainable):
+        raise DeclarationError("register_trainable takes a name, and then a function or a Trainable class.")
+    _registered[name] = trainable
+
+
+def registered(name: str) -> Any:
+    return _registered.get(name)
+
+
+def declare(trainable: Any, space: Any, name: str | None, keywords: Mapping[str, Any]) -> Declaration:
+    options = read_keywords(keywords)
+    if isinstance(trainable, str):
+        if trainable not in _registered:
+            hint = did_you_mean(trainable, _registered) or " Call tune.register_trainable first."
+            raise DeclarationError(f"No trainable is registered as {trainable!r}.{hint}")
+        name, trainable = name or trainable, _registered[trainable]
+    if name is None:
+        name = getattr(getattr(trainable, "func", trainable), "__name__", "").strip("<>") or "experiment"
+    main = vars(sys.modules["__main__"])
+    return Declaration(name, Code([main], trainable=trainable), {} if space is None else space, options)
+
+
+def submit(declaration: Declaration) -> Experiment:
+    outcome = declaration.submit()
+    print(outcome.message, file=sys.stdout if notebook_shell() else sys.stderr)
+    if outcome.warning:
+        warnings.warn(outcome.warning, stacklevel=3)
+    return outcome.experiment
+
+
+def run(
+    trainable: Callable[..., Any] | str,
+    space: Mapping[str, Any] | None = None,
+    *,
+    name: str | None = None,
+    **options: Any,
+) -> Experiment:
+    """Tune a function `f(config)` or a `Trainable` class over `space`, and return at once.
+
+    The options are those of `%%tune`, with `metric=` and `mode=` for the objective. `name` defaults to the
+    trainable's. Calling it again attaches to the same run, or starts a new one if the code has changed.
+    """
+    if space is None:
+        space = options.pop("config", None) or options.pop("param_space", None)
+    return submit(declare(trainable, space, name, options))
+
+
+def get_experiment(
+    name: str,
+    store: "str | os.PathLike[str] | None" = None,
+    *,
+    address: str | None = None,
+    runtime_env: dict[str, Any] | None = None,
+) -> Experiment:
+    """Open a stored experiment: `"mlp"` for its newest run, or `"mlp@2"`. `address` says where it would resume."""
+    name, number = split_run(name)
+    folder = find_folder(name, store)
+    target = routing.choose_target(address, runtime_env) if address or runtime_env else None
+    with view_run(folder, number) as view:
+        return Experiment(folder, view.record.number, target)
+
+
+def find_folder(name: str, store: "str | os.PathLike[str] | None") -> Folder:
+    folder = Folder(store_path(store) / name)
+    if not folder.database.exists() and not (folder.path / "runs").exists():
+        known = experiment_names(folder.path.parent)
+        hint = did_you_mean(name, known) or (f" It has {', '.join(known[:10])}." if known else " It has none yet.")
+        raise NoSuchExperiment(f"There is no experiment named {name} in {folder.path.parent}.{hint}")
+    return folder

@@ -1,0 +1,191 @@
+"""Gathering what a trial needs from the notebook: the variables that its code uses, and nothing else."""
+
+import builtins
+import linecache
+import os
+import sys
+import time
+import types
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tune_magic.client import local_modules
+from tune_magic.core.digests import digest_text
+from tune_magic.core.errors import DeclarationError, did_you_mean
+from tune_magic.core.spec import Ingredient, Program
+from tune_magic.packing import archive, bytecode, streams
+from tune_magic.packing.culprit import find_culprit
+from tune_magic.packing.fingerprint import Fingerprint, fingerprint, is_code, is_plain_value
+from tune_magic.packing.pickler import Scope
+from tune_magic.packing.streams import Piece
+from tune_magic.worker.cell import DRAWN, CellSource
+from tune_magic.worker.modules import is_installed
+from tune_magic.worker.program import ENTRY, PYTHON, Manifest
+
+_NEVER_CAPTURED = {"__name__", "__doc__", "__builtins__", "__annotations__", "__spec__", "exit", "quit", DRAWN}
+
+
+@dataclass(frozen=True)
+class Read:
+    """A use of a name that the cell may not have set yet."""
+
+    name: str
+    where: str
+    already_set: frozenset[str] = frozenset()
+    """What the cell has certainly set by then, and so what a notebook function called there will not need."""
+    required: bool = True
+
+
+@dataclass(frozen=True)
+class Cell:
+    source: CellSource
+    code: types.CodeType
+    digest: str
+    reads: list[Read]
+    sets: frozenset[str]
+    ends_by_itself: bool
+
+
+@dataclass(frozen=True)
+class Code:
+    """What a trial runs: a cell, or a trainable."""
+
+    namespaces: list[dict[str, Any]]
+    """The globals of the user's functions. Names are looked up in the first."""
+    cell: Cell | None = None
+    trainable: Any = None
+
+
+@dataclass
+class _Findings:
+    variables: dict[str, Any] = field(default_factory=dict)
+    fingerprints: dict[Ingredient, dict[str, str]] = field(
+        default_factory=lambda: {"code": {}, "value": {}, "data": {}}
+    )
+    modules: set[str] = field(default_factory=set)
+    code: list[types.CodeType] = field(default_factory=list)
+
+
+class Capture:
+    """Making one looks at everything, and refuses what cannot travel. `pack` is needed only if it is to be stored."""
+
+    def __init__(self, code: Code, objects: Mapping[str, Any], stop: Any, store: Path) -> None:
+        self._code, self._scope, self._found = code, Scope(code.namespaces), _Findings()
+        self._entry = {"trainable": code.trainable, "stop": stop, "objects": dict(objects)}
+        self._todo: list[Read] = []
+        self._declared = time.time()
+        found, cell, cwd = self._found, code.cell, Path.cwd().resolve()
+        if cell:
+            found.fingerprints["code"]["the cell"] = cell.digest
+            found.modules |= bytecode.imports(cell.code)
+            found.code.append(cell.code)
+            self._todo += cell.reads
+        else:
+            self._examine(getattr(code.trainable, "__name__", "the trainable"), code.trainable, frozenset())
+        if stop:
+            self._examine("the stop function", stop, frozenset())
+        for key, value in objects.items():
+            self._examine(key.replace("=", " = ", 1), value, frozenset())
+        self._follow_reads()
+        self._submodules = self._find_submodules()
+        self._modules, digests = local_modules.collect({*found.modules, *self._submodules}, cwd)
+        found.fingerprints["code"] |= {f"the module {name}": digest for name, digest in digests.items()}
+        self.program = Program(
+            "", [], found.fingerprints, os.path.relpath(cwd, store), local_modules.path_additions(cwd)
+        )
+
+    def _follow_reads(self) -> None:
+        namespace, cell, found = self._code.namespaces[0], self._code.cell, self._found
+        missing, followed = [], set()
+        for read in self._todo:
+            name = read.name
+            if name in read.already_set or name in _NEVER_CAPTURED or name in followed or (cell and name == "tune"):
+                continue
+            if name in namespace or (name == "display" and hasattr(builtins, name)):  # IPython adds that one.
+                followed.add(name)
+                found.variables[name] = namespace[name] if name in namespace else getattr(builtins, name)
+                if self._examine(name, found.variables[name], read.already_set).holds_distribution:
+                    raise DeclarationError(
+                        f"The variable {name} holds a distribution, which a trial would get as it is. Write the "
+                        "distribution in the %%tune cell, or pass a dictionary of them with --run and --space."
+                    )
+            elif read.required and not hasattr(builtins, name):
+                missing.append(read)
+        set_by_functions = {name for code in found.code for name in bytecode.arguments_of(code, "STORE_GLOBAL")}
+        for read in missing:
+            if read.name not in set_by_functions:
+                known = [name for name in (*namespace, *(cell.sets if cell else ())) if name not in (read.name, "_")]
+                hint = did_you_mean(read.name, known) or " Run the cell that defines it first."
+                raise DeclarationError(f"The name {read.name} is used by {read.where}, but nothing defines it.{hint}")
+
+    def _examine(self, label: str, value: Any, already_set: frozenset[str]) -> Fingerprint:
+        try:
+            marks = fingerprint(value, self._scope)
+        except Exception as error:
+            raise self._refusal(label, value, error) from None
+        found, cell = self._found, self._code.cell
+        if is_code(value):
+            found.fingerprints["code"][label] = digest_text(repr((marks.content, marks.code)))
+            if marks.data:
+                found.fingerprints["data"][f"the data in {label}"] = digest_text(repr(marks.data))
+        elif is_plain_value(value):
+            found.fingerprints["value"][label] = marks.content
+        else:
+            found.fingerprints["data"][label] = digest_text(repr((marks.content, marks.data)))
+            if marks.code:
+                found.fingerprints["code"][f"the code of {label}"] = digest_text(repr(marks.code))
+        found.modules |= marks.modules
+        for function in marks.functions:
+            found.code.append(function.__code__)
+            for name in bytecode.global_reads(function.__code__) if self._scope.shares_globals(function) else ():
+                required = not (cell and name in cell.sets)
+                self._todo.append(Read(name, f"the function {function.__qualname__}", already_set, required))
+        for cls in marks.classes:  # Under its own name too, which is where pickle and torch.save look for it.
+            if self._code.namespaces[0].get(cls.__qualname__) is cls:
+                found.variables.setdefault(cls.__qualname__, cls)
+        return marks
+
+    def _refusal(self, label: str, value: Any, error: BaseException) -> DeclarationError:
+        culprit = find_culprit(label, value, self._scope)
+        detail = culprit if culprit != label else f"{label} ({type(error).__name__}: {error})"
+        return DeclarationError(
+            f"{label} cannot be sent to the trials, as it cannot be pickled: {detail}. "
+            "Create it inside the trial's own code instead."
+        )
+
+    def _find_submodules(self) -> list[str]:
+        """`import scipy.stats` binds only `scipy`, and loading that in a worker would not bring `stats`."""
+        attributes = {name for code in self._found.code for inner in bytecode.nested(code) for name in inner.co_names}
+        todo = [value.__name__ for value in self._found.variables.values() if isinstance(value, types.ModuleType)]
+        found: list[str] = []
+        for parent in todo:
+            children = [name for attribute in attributes if (name := f"{parent}.{attribute}") in sys.modules]
+            found += children
+            todo += children
+        return sorted(set(found))
+
+    def pack(self) -> tuple[Program, dict[str, Piece]]:
+        """The program, and the files that hold it, by digest."""
+        variables = dict(sorted(self._found.variables.items()))
+        try:
+            stream = streams.dump({**variables, ENTRY: self._entry}, self._scope)
+        except streams.Unpicklable as error:
+            raise self._refusal(error.name, variables.get(error.name, self._entry), error.cause) from None
+        filenames = sorted({code.co_filename for code in self._found.code})
+        manifest: Manifest = {
+            "python": PYTHON,
+            "declared": self._declared,
+            "cell": self._code.cell.source if self._code.cell else None,
+            "modules": self._modules,
+            "submodules": self._submodules,
+            "sources": {name: text for name in filenames if (text := _source_of(name))},
+        }
+        packed = archive.pack({"variables": stream}, manifest)
+        blobs = {**packed.parts, packed.file.digest: packed.file}
+        return replace(self.program, archive=packed.file.digest, blobs=sorted(blobs)), blobs
+
+
+def _source_of(filename: str) -> str:
+    return "" if is_installed(filename) else "".join(linecache.getlines(filename))

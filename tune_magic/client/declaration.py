@@ -1,0 +1,199 @@
+"""Declaring a run: everything is checked first, and only then is anything created."""
+
+import inspect
+import os
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from tune_magic.client import routing
+from tune_magic.client.announcement import announce
+from tune_magic.client.capture import Capture, Code
+from tune_magic.client.experiment import Experiment
+from tune_magic.core import resources
+from tune_magic.core.errors import DeclarationError
+from tune_magic.core.options import check_name
+from tune_magic.core.rerun import Action, decide
+from tune_magic.core.resources import Request
+from tune_magic.core.run import RunRecord
+from tune_magic.core.space import Space, build_space
+from tune_magic.core.spec import Settings, Spec, check_size
+from tune_magic.link.wire import Message
+from tune_magic.packing.streams import Piece
+from tune_magic.search import make_searcher
+from tune_magic.store import files
+from tune_magic.store.database import NoSuchExperiment
+from tune_magic.store.layout import Folder, store_path
+from tune_magic.store.reader import view_run
+from tune_magic.worker.config import materialise
+from tune_magic.worker.trainable import Trainable, overrides
+
+DEFAULT_SAMPLES = 10
+
+
+@dataclass(frozen=True)
+class Outcome:
+    experiment: Experiment
+    message: str
+    warning: str
+
+
+class Declaration:
+    """Making one raises `DeclarationError` for whatever is wrong. `options` are as `core.options` reads them."""
+
+    def __init__(
+        self, name: str, code: Code, space: Any, options: Mapping[str, Any], conditional: Collection[str] = ()
+    ) -> None:
+        self.folder = Folder(store_path(options.get("store")) / check_name(name))
+        self._new, self._update = options.get("new", False), options.get("update", False)
+        if self._new and self._update:
+            raise DeclarationError("Give --new or --update, not both: one starts a run, the other changes one.")
+        if self.folder.path.exists() and not (self.folder.path.is_dir() and self.folder.holds_only_ours()):
+            raise DeclarationError(f"{self.folder.path} exists, and is not an experiment. Use another name or store.")
+        self._target = routing.choose_target(options.get("address"), options.get("runtime_env"))
+        self._code = code
+        if code.cell is None:
+            _check_trainable(code.trainable)
+        self._space, self._objects = build_space(space, conditional)
+        self._settings = _settings(options, self._space, code)
+        stop = options.get("stop")
+        self._capture = Capture(code, self._objects, stop if callable(stop) else None, self.folder.path.parent)
+
+    def submit(self) -> Outcome:
+        spec = Spec(self._settings, self._space, self._capture.program)
+        before, state, changed_files = None, None, []
+        with suppress(NoSuchExperiment), view_run(self.folder) as view:
+            before, state = view.record, view.state
+            changed_files = view.tables.changed_files(before.number, Path.cwd())
+        plan = decide(before, spec, changed_files, self._new, self._update)
+        reply: Message = {"again": plan.action in (Action.NEW, Action.UPDATE)}
+        if plan.action is Action.SHOW:
+            assert before
+            reply = {"run": before.number, "action": plan.action.value, "warning": ""}
+        while "action" not in reply:
+            reply = self._send(spec, before, changed_files, with_code=reply["again"])
+        experiment = Experiment(self.folder, reply["run"], self._target)
+        return Outcome(experiment, announce(self.folder.name, reply, before, state), reply["warning"])
+
+    def _send(self, spec: Spec, before: RunRecord | None, changed_files: list[str], with_code: bool) -> Message:
+        blobs: dict[str, Piece] = {}
+        if with_code:
+            program, blobs = self._capture.pack()
+            spec = replace(spec, program=program)
+        routing.prepare(self._target, self._settings.resources or self._first_request(spec))
+        if blobs:
+            _store(self.folder, blobs)
+        request = {
+            "op": "declare",
+            "spec": spec.to_json(),
+            "newest": before.number if before else 0,
+            "changed_files": changed_files,
+            "new": self._new,
+            "update": self._update,
+        }
+        return routing.send(self.folder, self._target, request, insist=True)
+
+    def _first_request(self, spec: Spec) -> Request | None:
+        """What the trainable asks for with one config, so that a request that no trial could get is refused now."""
+        if any(parameter.kind == "sample_from" for parameter in spec.space.parameters):
+            return None
+        config = materialise(spec.space.config(make_searcher(spec, []).suggest() or {}), self._objects)
+        try:
+            asked = self._code.trainable.default_resource_request(config)
+        except DeclarationError:
+            raise
+        except Exception:
+            return None  # The trial says what went wrong, and where.
+        return None if asked is None else resources.to_request(asked)
+
+
+def _store(folder: Folder, blobs: Mapping[str, Piece]) -> None:
+    is_new = not folder.path.exists()
+    try:
+        unsynced = files.make_folders(folder.path)
+        folder.lock.touch()  # It marks the folder as ours before there is a database.
+        for parent in unsynced + files.make_folders(folder.data):
+            files.sync(parent)
+        for digest, piece in blobs.items():
+            try:
+                files.verify(folder.data / digest, digest)
+            except files.Damaged:
+                files.write_atomically(folder.data / digest, piece.chunks)
+    except OSError as error:
+        if is_new and folder.path.exists() and not folder.database.exists():
+            files.remove(folder.path)
+        raise DeclarationError(
+            f"The code and data cannot be stored in {folder.path}: {os.strerror(error.errno or 0)}."
+        ) from None
+
+
+def _check_trainable(trainable: Any) -> None:
+    name = getattr(trainable, "__name__", type(trainable).__name__)
+    if isinstance(trainable, type):
+        if not issubclass(trainable, Trainable):
+            raise DeclarationError(f"To run the class {name}, derive it from tune_magic.Trainable.")
+        if not overrides(trainable, "step"):
+            raise DeclarationError(f"{name} needs a step() method, which trains for one iteration.")
+        if overrides(trainable, "save_checkpoint") != overrides(trainable, "load_checkpoint"):
+            raise DeclarationError(f"{name} needs both save_checkpoint and load_checkpoint, or neither.")
+        if inspect.isfunction(trainable.default_resource_request) and not isinstance(
+            inspect.getattr_static(trainable, "default_resource_request"), staticmethod
+        ):
+            raise DeclarationError(f"{name}.default_resource_request must be a @classmethod.")
+        return
+    if isinstance(trainable, Trainable):
+        raise DeclarationError(f"Pass the class {name} itself, not an instance of it.")
+    if not callable(trainable):
+        raise DeclarationError(f"A trainable is a function f(config) or a Trainable class, not {trainable!r:.60}.")
+    if inspect.iscoroutinefunction(trainable) or inspect.isgeneratorfunction(trainable):
+        raise DeclarationError(f"{name} must be a plain function that calls tune.report, with no async or yield.")
+    try:
+        inspect.signature(trainable).bind({})
+    except TypeError:
+        raise DeclarationError(f"{name} must take one argument, the config: def {name}(config).") from None
+    except ValueError:
+        pass  # Compiled functions may have no signature.
+
+
+def _settings(options: Mapping[str, Any], space: Space, code: Code) -> Settings:
+    given = {field.name: options[field.name] for field in fields(Settings) if field.name in options}
+    given |= _objective(options)
+    given.setdefault("samples", DEFAULT_SAMPLES if space.is_random else 1)
+    given["resources"] = _request(options, code.trainable)
+    stops_by_function = callable(given.get("stop"))
+    if stops_by_function:
+        del given["stop"]
+    settings = Settings(**given)
+    check_size(space, settings.samples)
+    limited = settings.steps or settings.stop or settings.time_budget or settings.trial_timeout or stops_by_function
+    if code.cell and not code.cell.ends_by_itself and not limited:
+        raise DeclarationError("The tune.steps() loop would never end. Give it a count, or add --steps N.")
+    return settings
+
+
+def _objective(options: Mapping[str, Any]) -> dict[str, str]:
+    named = [key for key in ("min", "max", "metric") if key in options]
+    if len(named) > 1 or ("mode" in options and named and named != ["metric"]):
+        raise DeclarationError("A run has one objective: give --min or --max, once.")
+    if named in (["min"], ["max"]):
+        return {"metric": options[named[0]], "mode": named[0]}
+    if ("metric" in options) != ("mode" in options):
+        raise DeclarationError("An objective needs both a metric and a mode, such as metric='loss', mode='min'.")
+    return {}
+
+
+def _request(options: Mapping[str, Any], trainable: Any) -> Request | None:
+    amounts = {key: options[key] for key in ("cpus", "gpus", "memory") if key in options}
+    flags = [f"--{key}" for key in amounts] + (["resources"] if "resources" in options else [])
+    if isinstance(trainable, type) and overrides(trainable, "default_resource_request"):
+        if flags:
+            raise DeclarationError(
+                f"{trainable.__name__}.default_resource_request already says what each trial needs. "
+                f"Remove {' and '.join(flags)} from this call, or remove that method."
+            )
+        return None
+    if amounts and "resources" in options:
+        raise DeclarationError(f"Give --resources or {flags[0]}, not both.")
+    return resources.to_request(options.get("resources", amounts))

@@ -1,0 +1,176 @@
+"""One run of an experiment: its results, and the controls."""
+
+import asyncio
+import importlib
+import time
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from tune_magic.client import routing, waiting
+from tune_magic.client.handle import Handle
+from tune_magic.client.trial import Trial
+from tune_magic.core import quantities
+from tune_magic.core.errors import TuneError
+from tune_magic.core.options import OPTIONS
+from tune_magic.core.run import RunState
+from tune_magic.core.trial import RUNNING
+from tune_magic.link.home import Target
+from tune_magic.store.layout import Folder
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Experiment:
+    """A live view of the store. Get one from `%%tune`, `tune.run` or `tune.get_experiment`. Looking starts nothing."""
+
+    def __init__(self, folder: Folder, run: int, target: Target | None = None) -> None:
+        self._handle = Handle(folder, run, target)
+
+    @property
+    def name(self) -> str:
+        return self._handle.folder.name
+
+    @property
+    def run(self) -> int:
+        """From 1."""
+        return self._handle.run
+
+    @property
+    def path(self) -> Path:
+        """The folder that holds all the experiment's runs."""
+        return self._handle.folder.path
+
+    @property
+    def state(self) -> RunState:
+        """Equal to one of RUNNING, PAUSED, INTERRUPTED, DONE and FAILED."""
+        with self._handle.view() as view:
+            return view.state
+
+    @property
+    def reason(self) -> str:
+        """Why it is in that state, where there is something to say."""
+        with self._handle.view() as view:
+            return view.reason
+
+    @property
+    def notices(self) -> list[str]:
+        """The warnings and remarks that the panel shows."""
+        with self._handle.view() as view:
+            return [text for _, text in view.record.notices.values()]
+
+    @property
+    def seed(self) -> int | None:
+        """As given, or as chosen."""
+        with self._handle.view() as view:
+            return view.record.spec.settings.seed
+
+    @property
+    def trials(self) -> list[Trial]:
+        """By id. In a very large run, those far down the queue are not drawn yet."""
+        with self._handle.view() as view:
+            return [Trial(self._handle, index) for index in range(sum(view.counts().values()))]
+
+    @property
+    def best(self) -> Trial | None:
+        """The trial with the best last value, with failed trials last. None until there is a value that is not NaN."""
+        with self._handle.view() as view:
+            if view.record.spec.settings.metric is None:
+                raise TuneError(
+                    f"{self.name} has no objective, so no trial is best. Give --max or --min, or see results()."
+                )
+            best = view.best()
+        return Trial(self._handle, best.id) if best else None
+
+    def results(self) -> "pandas.DataFrame":
+        """A row per trial: `trial`, `state`, its hyperparameters, `training_iteration` and its last metrics."""
+        from tune_magic.client import frames
+
+        with self._handle.view() as view:
+            return frames.results(view)
+
+    def history(self) -> "pandas.DataFrame":
+        """A row per iteration: `trial`, `training_iteration` and the metrics."""
+        from tune_magic.client import frames
+
+        with self._handle.view() as view:
+            return frames.history(view)
+
+    def wait(self, timeout: float | str | None = None) -> Self:
+        """Block until it is DONE or PAUSED, resuming it if it is interrupted.
+
+        Raises `ExperimentFailed` or `TimeoutError`. Interrupting the wait leaves the trials running.
+        """
+        seconds = None if timeout is None else 0.0 if timeout == 0 else _seconds(timeout)
+        return self._wait(seconds, waiting.Progress())
+
+    def _wait(self, timeout: float | None, progress: waiting.Progress | None) -> Self:
+        for step in waiting.watch(self._handle, timeout, progress):
+            if callable(step):
+                step()
+            else:
+                time.sleep(step)
+        return self
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        """As `wait()`, but the panel's buttons answer meanwhile."""
+
+        async def wait() -> Self:
+            for step in waiting.watch(self._handle, None, waiting.Progress()):
+                await (asyncio.to_thread(step) if callable(step) else asyncio.sleep(step))
+            return self
+
+        return wait().__await__()
+
+    def pause(self) -> None:
+        """Start no more trials, and have the running ones finish their step, checkpoint and stop."""
+        self._handle.command("pause")
+        waiting.wait_for_pause(self._has_running_trials)
+
+    def _has_running_trials(self) -> bool:
+        with self._handle.view() as view:
+            return bool(view.counts()[RUNNING])
+
+    def resume(self, address: str | None = None, runtime_env: dict[str, Any] | None = None) -> None:
+        """Go on after an interruption, a pause, a halt or `kill()`; with `address`, on that cluster."""
+        move = address is not None or runtime_env is not None
+        handle = self._handle
+        if move:
+            handle = Handle(handle.folder, handle.run, routing.choose_target(address, runtime_env))
+        handle.command("resume", move)
+        self._handle.target = handle.target
+
+    def kill(self) -> None:
+        """End every unfinished trial now. They keep their results and checkpoints."""
+        self._handle.command("kill")
+
+    def retry(self) -> None:
+        """Run the failed trials again, from their checkpoints."""
+        self._handle.command("retry")
+
+    def extend(self, samples: int | None = None, steps: int | None = None) -> None:
+        """Raise the totals. Trials that reached the old step limit go on from the end of their loop."""
+        given = {"samples": samples, "steps": steps}
+        totals = {name: OPTIONS[name].read(value, name) for name, value in given.items() if value is not None}
+        if not totals:
+            raise TuneError("extend needs a new total: extend(samples=40), extend(steps=50), or both.")
+        self._handle.command("extend", **totals)
+
+    def __repr__(self) -> str:
+        try:
+            with self._handle.view() as view:
+                return f"<Experiment {waiting.progress_line(view).replace(':', f'@{self.run}:', 1)}>"
+        except TuneError as error:
+            return f"<Experiment {self.name}@{self.run}: {error}>"
+
+    def _ipython_display_(self) -> None:
+        # Looked up by name: the panel is a layer above this one, and only IPython ever asks for it.
+        importlib.import_module("tune_magic.ui.display").show_experiment(self._handle)
+
+
+def _seconds(timeout: Any) -> float:
+    try:
+        return quantities.duration(timeout)
+    except ValueError as expected:
+        raise TuneError(f"timeout must be a number of seconds or {expected}, not {timeout!r}.") from None

@@ -1,0 +1,59 @@
+"""Getting the user's objects back out of a store. This is the only client code that unpickles."""
+
+import types
+from typing import Any
+
+from tune_magic.client.handle import Handle
+from tune_magic.core import plain
+from tune_magic.core.errors import did_you_mean
+from tune_magic.core.plain import Opaque
+from tune_magic.core.spec import Spec
+from tune_magic.core.trial import CheckpointRecord, TrialRecord
+from tune_magic.packing.archive import Archive
+from tune_magic.store import files
+from tune_magic.worker import contents
+from tune_magic.worker.checkpoint import Checkpoint
+from tune_magic.worker.config import materialise
+
+
+class Variables(types.SimpleNamespace):
+    """A cell's variables at a checkpoint, as attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        hint = did_you_mean(name, vars(self)) or f" It has {', '.join(sorted(vars(self)))}."
+        raise AttributeError(f"The checkpoint has no variable {name}.{hint}")
+
+    def __repr__(self) -> str:
+        shown = (name for name, value in vars(self).items() if not isinstance(value, types.ModuleType))
+        return f"<Variables {', '.join(sorted(shown))}>"
+
+
+def load_checkpoint(handle: Handle, saved: CheckpointRecord, spec: Spec) -> Any:
+    for name, (_, digest) in saved.files.items():
+        files.verify(handle.folder.inside(f"{saved.path}/{name}"), digest)
+    path = handle.folder.inside(saved.path)
+    if saved.kind == "directory":
+        return Checkpoint(path)
+    program = handle.program(spec)
+    try:
+        with program.modules.as_fallback():
+            values = contents.load_alone(Archive(path, handle.blob), saved.kind)
+            program.import_submodules()
+    except FileNotFoundError:
+        if path.exists():
+            raise
+        raise files.Damaged(f"{path.name} is missing") from None
+    if saved.kind == "object":
+        return values["checkpoint"]
+    return Variables(**{name: value for name, value in values.items() if "." not in name})
+
+
+def real_config(handle: Handle, record: TrialRecord, spec: Spec) -> dict[Any, Any]:
+    config = spec.space.config(record.visible_draw(spec.space))
+    leaves: list[Any] = []
+    plain.replace_leaves(config, leaves.append)
+    if any(isinstance(leaf, Opaque) and leaf.key for leaf in leaves):
+        program = handle.program(spec)
+        with program.modules.as_fallback():
+            config = materialise(config, program.load({"__name__": "__main__"})["objects"])
+    return config

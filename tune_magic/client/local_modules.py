@@ -1,0 +1,132 @@
+"""Finding the user's own modules, as opposed to installed ones, so that a run can keep them as they are now."""
+
+import ast
+import functools
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from tune_magic.core import limits
+from tune_magic.core.digests import digest_text
+from tune_magic.core.errors import DeclarationError
+from tune_magic.worker.modules import StoredModule, installed_folders, is_installed
+
+_SMALL_PACKAGE = 300
+"""Up to this many files, a package is stored whole, in case its modules are imported by computed names."""
+
+
+def path_additions(cwd: Path) -> list[str]:
+    """The folders on `sys.path` that a worker would not have of itself."""
+    folders = (os.path.abspath(entry) for entry in sys.path if isinstance(entry, str))
+    added = (path for path in folders if os.path.exists(path) and not f"{path}/".startswith(installed_folders()))
+    return list(dict.fromkeys(os.path.relpath(os.path.realpath(path), cwd) for path in added))
+
+
+def collect(names: Iterable[str], cwd: Path) -> tuple[dict[str, StoredModule], dict[str, str]]:
+    """The local modules among `names` and all that they import, and a digest of each that ignores comments."""
+    importlib.invalidate_caches()
+    stored: dict[str, StoredModule] = {}
+    digests: dict[str, str] = {}
+    locate = _Locator()
+    todo, seen = sorted(names), set()
+    for name in todo:
+        if name in seen or (path := locate(name)) is None:
+            continue
+        seen.add(name)
+        stored[name] = _stored(path, cwd, imported=True)
+        todo.append(name.rpartition(".")[0])
+        if (source := stored[name]["source"]) is not None:
+            package = name if path.name == "__init__.py" else name.rpartition(".")[0]
+            digests[name], imports = _analyse(source, package)
+            todo += imports
+        if len(stored) > limits.LOCAL_MODULE_FILES:
+            raise DeclarationError(
+                f"The code imports more than {limits.LOCAL_MODULE_FILES:,} local modules. Install them as a package."
+            )
+    for name in [name for name in stored if "." not in name]:
+        path = locate(name)
+        if path and (path.name == "__init__.py" or path.is_dir()):
+            members = dict(zip(range(_SMALL_PACKAGE + 1), _members(name, path), strict=False)).values()
+            for member, file in members if len(members) <= _SMALL_PACKAGE else ():
+                with suppress(DeclarationError):
+                    stored.setdefault(member, _stored(file, cwd, imported=False))
+    return stored, digests
+
+
+class _Locator:
+    """Gives a local module's file, or the folder of a package with no `__init__.py`, without importing anything."""
+
+    def __init__(self) -> None:
+        self._specs: dict[str, importlib.machinery.ModuleSpec | None] = {}
+
+    def __call__(self, name: str) -> Path | None:
+        spec = self._spec(name)
+        if spec is None:
+            return None
+        places = [spec.origin] if spec.has_location and spec.origin else list(spec.submodule_search_locations or ())
+        if not places or any(map(is_installed, places)) or (spec.has_location and not places[0].endswith(".py")):
+            return None
+        return Path(places[0]).absolute() if os.path.exists(places[0]) else None
+
+    def _spec(self, name: str) -> importlib.machinery.ModuleSpec | None:
+        if name not in self._specs:
+            parent, spec = name.rpartition(".")[0], None
+            with suppress(ImportError, ValueError, KeyError):
+                if name in sys.modules:
+                    spec = getattr(sys.modules[name], "__spec__", None) if name != "__main__" else None
+                elif name and not parent:
+                    spec = importlib.util.find_spec(name)
+                elif (package := self._spec(parent) if name else None) and package.submodule_search_locations:
+                    spec = _find_in(name, list(package.submodule_search_locations))
+            self._specs[name] = spec
+        return self._specs[name]
+
+
+def _find_in(name: str, folders: list[str]) -> importlib.machinery.ModuleSpec | None:
+    for base in (Path(folder, name.rpartition(".")[2]) for folder in folders):
+        for file in (base / "__init__.py", base.with_suffix(".py")):
+            if file.is_file():
+                return importlib.util.spec_from_file_location(name, file)
+        if base.is_dir():
+            spec = importlib.machinery.ModuleSpec(name, None)
+            spec.submodule_search_locations = [str(base)]
+            return spec
+    return None
+
+
+def _members(name: str, path: Path) -> Iterator[tuple[str, Path]]:
+    for child in sorted((path if path.is_dir() else path.parent).iterdir()):
+        if child.suffix == ".py" and child.stem.isidentifier() and child.stem != "__init__":
+            yield f"{name}.{child.stem}", child
+        elif child.name.isidentifier() and (child / "__init__.py").is_file():
+            yield f"{name}.{child.name}", child / "__init__.py"
+            yield from _members(f"{name}.{child.name}", child)
+
+
+def _stored(path: Path, cwd: Path, imported: bool) -> StoredModule:
+    try:
+        source = None if path.is_dir() else importlib.util.decode_source(path.read_bytes())
+    except (OSError, SyntaxError, UnicodeDecodeError) as error:
+        raise DeclarationError(f"The module {path} cannot be read: {error}") from None
+    return {"path": os.path.relpath(path.parent.resolve() / path.name, cwd), "source": source, "imported": imported}
+
+
+@functools.lru_cache(maxsize=4096)
+def _analyse(source: str, package: str) -> tuple[str, list[str]]:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return digest_text(source), []  # A trial that imports it says what is wrong, and where.
+    imports = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            imports += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):
+                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                imports += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+    return digest_text(ast.dump(tree)), imports

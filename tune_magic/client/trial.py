@@ -1,0 +1,182 @@
+"""One trial of an experiment."""
+
+import warnings
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from tune_magic.client.handle import Handle
+from tune_magic.client.loaded import load_checkpoint, real_config
+from tune_magic.client.waiting import wait_for_pause
+from tune_magic.core.errors import TuneError
+from tune_magic.core.ranking import best_checkpoint
+from tune_magic.core.run import RunState
+from tune_magic.core.spec import Spec
+from tune_magic.core.trial import CheckpointRecord, TrialRecord, TrialState
+from tune_magic.store import logs
+from tune_magic.store.files import Damaged
+from tune_magic.store.reader import RunView
+
+
+@dataclass(frozen=True)
+class StoredCheckpoint:
+    iteration: int
+    path: Path
+    """Its own file or folder."""
+    metrics: dict[str, Any]
+
+
+class Result(dict[str, Any]):
+    """Metrics by their flat names, such as `val/loss`. `result["val"]["loss"]` works too."""
+
+    def __missing__(self, key: str) -> "Result":
+        prefix = f"{key}/"
+        inner = Result({name.removeprefix(prefix): value for name, value in self.items() if name.startswith(prefix)})
+        if not inner:
+            raise KeyError(key)
+        return inner
+
+
+class Trial:
+    """A live view: every attribute is read from the store when it is asked for."""
+
+    def __init__(self, handle: Handle, trial_id: int) -> None:
+        self._handle, self._id = handle, trial_id
+
+    def _record_in(self, view: RunView) -> TrialRecord:
+        found = view.trials(self._id, 1)
+        if not found:
+            raise TuneError(f"Trial {self._id} had not started, and was dropped when the run's settings changed.")
+        return found[0]
+
+    def _read(self) -> tuple[TrialRecord, Spec]:
+        with self._handle.view() as view:
+            return self._record_in(view), view.record.spec
+
+    @property
+    def id(self) -> int:
+        """From 0."""
+        return self._id
+
+    @property
+    def state(self) -> TrialState:
+        """Equal to one of PENDING, RUNNING, PAUSED, DONE, PRUNED, KILLED and FAILED."""
+        return self._read()[0].state
+
+    @property
+    def reason(self) -> str:
+        """Why it is in that state."""
+        return self._read()[0].reason
+
+    @property
+    def config(self) -> dict[Any, Any]:
+        """Its hyperparameters. If any is an object, such as a class, this unpickles the run's code to get it."""
+        return real_config(self._handle, *self._read())
+
+    @property
+    def last_result(self) -> dict[str, Any]:
+        """The last value of each metric, and `training_iteration`. Empty until it reports."""
+        record = self._read()[0]
+        return Result({**record.latest, "training_iteration": record.iteration} if record.iteration else {})
+
+    @property
+    def error(self) -> str | None:
+        """The line that failed, the exception and its traceback."""
+        return self._read()[0].error
+
+    @property
+    def checkpoints(self) -> list[StoredCheckpoint]:
+        """Oldest first."""
+        inside = self._handle.folder.inside
+        return [
+            StoredCheckpoint(saved.iteration, inside(saved.path), saved.row) for saved in self._read()[0].checkpoints
+        ]
+
+    def load(self, which: Literal["last", "best"] | int = "last") -> Any:
+        """A checkpoint: the newest, the one with the best objective, or that of an iteration.
+
+        After a `tune.steps()` loop, the cell's variables are its attributes. Loading unpickles, so it runs code.
+        """
+        skipped: dict[str, Damaged] = {}
+        while True:
+            record, spec = self._read()
+            saved = self._choose(record, spec, which, skipped)
+            try:
+                value = load_checkpoint(self._handle, saved, spec)
+                break
+            except Damaged as damage:  # Or a running trial has just replaced it, and it is no longer listed.
+                skipped[saved.path] = damage
+        for other in record.checkpoints:
+            if other.path in skipped:
+                self._warn(f"its checkpoint of iteration {other.iteration} is damaged ({skipped[other.path]})", saved)
+        if which == "last" and saved.iteration < record.iteration and not skipped:
+            self._warn(f"its last result is from iteration {record.iteration}", saved)
+        return value
+
+    def _warn(self, why: str, loaded: CheckpointRecord) -> None:
+        warnings.warn(
+            f"Loaded iteration {loaded.iteration} of trial {self._id}, an older checkpoint: {why}.", stacklevel=3
+        )
+
+    def _choose(self, record: TrialRecord, spec: Spec, which: Any, skipped: dict[str, Damaged]) -> CheckpointRecord:
+        usable = [saved for saved in record.checkpoints if saved.path not in skipped]
+        if not usable and record.checkpoints:
+            raise Damaged(f"Every checkpoint of trial {self._id} is damaged: {skipped[record.checkpoints[-1].path]}.")
+        if not usable:
+            raise TuneError(
+                f"Trial {self._id} has no checkpoint. To get them, train in `for i in tune.steps():` (tune.steps(1) "
+                "will do for a single fit), or call tune.report(…, checkpoint=model)."
+            )
+        if which == "last":
+            return usable[-1]
+        if which == "best":
+            if chosen := best_checkpoint(usable, spec.settings):
+                return chosen
+            raise TuneError(f"No checkpoint of trial {self._id} is best: none has a value for the run's objective.")
+        if chosen := next((saved for saved in reversed(usable) if saved.iteration == which), None):
+            return chosen
+        kept = ", ".join(str(iteration) for iteration in sorted({saved.iteration for saved in usable}))
+        raise TuneError(f"load takes 'last', 'best' or the iteration of a kept checkpoint ({kept}), not {which!r}.")
+
+    def logs(self) -> str:
+        """What it printed, over all its attempts."""
+        folder = self._handle.folder
+        return logs.read(folder.inside(str(folder.log(self._handle.run, self._id).relative_to(folder.path))))
+
+    def events(self) -> list[dict[str, Any]]:
+        """What has happened to it, oldest first: `time`, `kind`, `text`, `attempt`, `version` of the code, `node`."""
+        with self._handle.view() as view:
+            entries = view.events(self._id)
+        return [{**vars(entry), "time": datetime.fromtimestamp(entry.time)} for entry in entries]
+
+    def kill(self) -> None:
+        """End it now, with its child processes. It keeps its results and checkpoints."""
+        self._handle.command("kill", trials=[self._id])
+
+    def pause(self) -> None:
+        """Have it finish its step, checkpoint and stop. If the step is long, this returns before it has."""
+        self._handle.command("pause", trials=[self._id])
+        wait_for_pause(lambda: self.state == TrialState.RUNNING)
+
+    def resume(self) -> None:
+        """Revive it from its checkpoint, if it is paused, killed, pruned or failed."""
+        self._handle.command("resume", trials=[self._id])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Trial) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[Path, int, int]:
+        return self._handle.folder.path, self._handle.run, self._id
+
+    def __repr__(self) -> str:
+        with self._handle.view() as view:
+            record, spec, best = self._record_in(view), view.record.spec, view.best()
+            finished = view.state in (RunState.DONE, RunState.FAILED)
+        rank = "" if best is None or best.id != self._id else ", best" if finished else ", best so far"
+        metric = spec.settings.metric
+        value = f" {metric}={record.latest[metric]!r}" if metric in record.latest else ""
+        return f"<Trial {self._id} ({record.state}{rank}){value} {record.visible_draw(spec.space)}>"

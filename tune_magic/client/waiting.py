@@ -1,0 +1,115 @@
+"""Waiting for a run, and showing progress meanwhile."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tune_magic.client.handle import Handle
+from tune_magic.core.errors import ExperimentFailed, TuneError
+from tune_magic.core.run import RunState
+from tune_magic.core.trial import FAILED, PENDING, RUNNING, UNFINISHED
+from tune_magic.link import home
+from tune_magic.store.reader import RunView
+
+_PAUSE_SECONDS = 10.0
+_SLOWEST_POLL = 0.2
+_FRUITLESS_RESUMES = 5
+_LOG_EVERY = 10.0
+
+
+def notebook_shell() -> Any:
+    """The IPython shell, if this is a notebook's kernel."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return shell if hasattr(shell, "kernel") else None
+
+
+def wait_for_pause(still_running: Callable[[], bool]) -> None:
+    """The request is stored already. This only spares the caller from seeing RUNNING when steps are short."""
+    deadline = time.monotonic() + _PAUSE_SECONDS
+    while still_running() and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def progress_line(view: RunView) -> str:
+    run, counts = view.record, view.counts()
+    finished = sum(count for state, count in counts.items() if state not in UNFINISHED)
+    line = f"{view.tables.folder.name}: {view.state}, {finished:,} of {run.total:,} trials finished"
+    line += f", {counts[FAILED]:,} failed" if counts[FAILED] else ""
+    if (best := view.best()) and (metric := run.spec.settings.metric):
+        so_far = "" if view.state is RunState.DONE else " so far"
+        line += f", best{so_far} {metric}={best.latest[metric]:.6g} (trial {best.id})"
+    if view.state is RunState.PAUSED:
+        line += f" ({run.reason})"
+    elif view.state is RunState.RUNNING and counts[PENDING] and not counts[RUNNING] and run.waiting:
+        line += f" ({run.waiting})"
+    return line
+
+
+class Progress:
+    """One line that changes in a notebook or a terminal, and a line now and then in a log."""
+
+    def __init__(self) -> None:
+        self._display: Any = None
+        self._shown, self._at = "", 0.0
+        self._told: set[str] = set()
+
+    def show(self, view: RunView, last: bool) -> None:
+        in_notebook = notebook_shell() is not None
+        live = in_notebook or sys.stderr.isatty()
+        if not last and time.monotonic() - self._at < (0.25 if live else _LOG_EVERY):
+            return
+        line, warnings = (
+            progress_line(view),
+            [text for level, text in view.record.notices.values() if level == "warning"],
+        )
+        self._at = time.monotonic()
+        if in_notebook:
+            self._in_notebook("\n".join([line, *(f"Warning: {text}" for text in warnings)]))
+            return
+        erase = "\r\x1b[K" if live else ""
+        for text in warnings:
+            if text not in self._told:
+                self._told.add(text)
+                print(f"{erase}Warning: {text}", file=sys.stderr)
+        if live or line != self._shown:
+            self._shown = line
+            print(erase + line, end="" if live and not last else "\n", file=sys.stderr, flush=True)
+
+    def _in_notebook(self, text: str) -> None:
+        from IPython.display import display
+
+        if self._display is None:
+            self._display = display({"text/plain": text}, raw=True, display_id=True)
+        elif text != self._shown:
+            self._display.update({"text/plain": text}, raw=True)
+        self._shown = text
+
+
+def watch(handle: Handle, timeout: float | None, progress: Progress | None) -> Iterator[float | Callable[[], None]]:
+    """Yields seconds to sleep, or blocking work to do, until the run is DONE or PAUSED."""
+    began = time.monotonic()
+    fruitless, reached = 0, None
+    while True:
+        waited = time.monotonic() - began
+        out_of_time = timeout is not None and waited >= timeout
+        with handle.view() as view:
+            state, reason = view.state, view.reason
+            if progress:
+                progress.show(view, last=out_of_time or state not in (RunState.RUNNING, RunState.INTERRUPTED))
+            if state is RunState.INTERRUPTED:
+                got_to = [(trial.state, trial.furthest) for trial in view.trials()]
+                fruitless, reached = fruitless + 1 if got_to == reached else 0, got_to
+                lost = view.record.notices.get("cluster lost", ("", ""))[1]
+        name = handle.folder.name
+        if state is RunState.FAILED:
+            raise ExperimentFailed(f"{name} has failed. {reason}")
+        if state in (RunState.DONE, RunState.PAUSED):
+            return
+        if state is RunState.INTERRUPTED:
+            if fruitless >= _FRUITLESS_RESUMES:
+                raise TuneError(f"The runner of {name} keeps stopping. {lost} Its log is in {home.home()}.")
+            yield lambda: handle.command("adopt")
+        if out_of_time:
+            raise TimeoutError(f"{name} has not finished after {timeout:g} s. Its trials go on.")
+        yield min(_SLOWEST_POLL, 0.005 + waited / 20)

@@ -1,0 +1,252 @@
+"""How a run answers what its attempts tell it."""
+
+from dataclasses import replace
+
+from tune_magic.core import events as ev
+from tune_magic.core import halting, quantities, retention
+from tune_magic.core.events import Outcome
+from tune_magic.core.instructions import Rollback, Row, Verdict
+from tune_magic.core.ledger import Ledger
+from tune_magic.core.policies import Decision
+from tune_magic.core.ranking import cost
+from tune_magic.core.run import Hold
+from tune_magic.core.stopping import first_met
+from tune_magic.core.trial import (
+    DONE,
+    FAILED,
+    PAUSED,
+    PENDING,
+    PRUNED,
+    RUNNING,
+    Cause,
+    CheckpointRecord,
+    Intent,
+    TrialRecord,
+)
+
+CRASHES_IN_A_ROW = 3
+_UNUSED_CHECKPOINT = (
+    "A resumed trial started over, as its code did not load its checkpoint. "
+    "Call tune.get_checkpoint() before the first report."
+)
+
+
+def apply(ledger: Ledger, event: ev.AttemptEvent) -> None:
+    trial = ledger.trials[event.trial] if event.trial < len(ledger.trials) else None
+    if trial is None or trial.lease != event.lease:
+        return
+    match event:
+        case ev.Reported():
+            _reported(ledger, trial, event)
+        case ev.Started():
+            _started(ledger, trial, event)
+        case ev.StartedOver():
+            _roll_back(ledger, trial, None)
+            trial.reason = "started over, as its code did not load its checkpoint"
+            ledger.log(trial, "notice", trial.reason)
+            ledger.notice("unused checkpoint", _UNUSED_CHECKPOINT)
+        case ev.Ended():
+            _ended(ledger, trial, event)
+        case ev.Checkpointed():
+            _checkpointed(ledger, trial, event.checkpoint)
+        case ev.Alive():
+            ledger.heard[trial.id] = ledger.clock
+        case ev.Waiting() if trial.state is PENDING:
+            trial.waiting = ledger.run.waiting = event.reason
+            (ledger.unplaceable.add if event.unplaceable else ledger.unplaceable.discard)(trial.id)
+            ledger.touch(trial)
+        case ev.Sized():
+            trial.request = event.request
+            ledger.release(trial, abort=False)
+            ledger.move(trial, PENDING, trial.cause, trial.reason)
+        case ev.Configured():
+            trial.draw = {**trial.draw, **event.values}
+            trial.reached = sorted({*trial.reached, *event.reached})
+            ledger.touch(trial)
+        case ev.Remarked(notice=notice):
+            ledger.log(trial, "notice", notice.text)
+            if notice.key not in ledger.run.notices:
+                ledger.notice(notice.key, notice.text, notice.level)
+        case ev.FileRead():
+            ledger.changes.files.append(event)
+
+
+def _started(ledger: Ledger, trial: TrialRecord, event: ev.Started) -> None:
+    point = trial.resume_point
+    if point:
+        reason = f"resumed from its checkpoint at iteration {point.iteration}"
+    else:
+        reason = "started over, having no checkpoint" if trial.attempt else "started"
+    _roll_back(ledger, trial, point)
+    trial.attempt += 1
+    trial.node, trial.error = event.node, None
+    ledger.move(trial, RUNNING, Cause.ITSELF, reason)
+
+
+def _roll_back(ledger: Ledger, trial: TrialRecord, point: CheckpointRecord | None) -> None:
+    """What came after `point` gives way to the new attempt."""
+    iteration = point.iteration if point else 0
+    if trial.iteration:
+        ledger.changes.history.append(Rollback(trial.id, iteration))
+        if point:
+            # The code after the loop may have added to this row, and will do so again.
+            ledger.changes.history.append(Row(trial.id, iteration, point.row, ledger.now))
+        ledger.scheduler.on_rollback(trial.id, iteration)
+        ledger.searcher.on_rollback(trial.id, iteration)
+    while trial.checkpoints and trial.checkpoints[-1] is not point:
+        ledger.drop_checkpoint(trial, trial.checkpoints[-1])
+    trial.iteration, trial.row, trial.latest = (iteration, point.row, point.latest) if point else (0, {}, {})
+    ledger.touch(trial)
+
+
+def _reported(ledger: Ledger, trial: TrialRecord, event: ev.Reported) -> None:
+    trial.iteration, trial.row = event.iteration, event.row
+    trial.latest = {**trial.latest, **event.row}
+    if trial.iteration > trial.furthest:
+        trial.furthest, trial.crashes = trial.iteration, 0
+    ledger.heard[trial.id] = ledger.clock
+    ledger.touch(trial)
+    ledger.changes.history.append(Row(trial.id, event.iteration, event.row, ledger.now))
+    if event.checkpoint:
+        _checkpointed(ledger, trial, event.checkpoint)
+    if not ledger.run.objective_seen:
+        halting.watch_objective(ledger, trial)
+    if event.awaits_verdict:
+        scheduler = ledger.scheduler
+        if scheduler.decide(trial.id, trial.iteration, cost(event.row, ledger.settings)) is Decision.PRUNE:
+            reason = f"pruned by the scheduler at iteration {trial.iteration}"
+            ledger.ask_to_yield(trial, Intent(PRUNED, Cause.SCHEDULER, reason), patience=0)
+        ledger.changes.instructions.append(Verdict(trial.id, event.lease, scheduler.next_decision(trial.iteration)))
+
+
+def _checkpointed(ledger: Ledger, trial: TrialRecord, saved: CheckpointRecord) -> None:
+    ledger.heard[trial.id] = ledger.clock
+    if saved.resumable:
+        trial.crashes = 0
+    ledger.keep_checkpoint(trial, replace(saved, row=trial.row, latest=trial.latest))
+    for old in retention.superseded(trial, ledger.settings, ledger.scheduler.pinned()):
+        ledger.drop_checkpoint(trial, old)
+    enforce_disk_budget(ledger)
+
+
+def enforce_disk_budget(ledger: Ledger) -> None:
+    budget = ledger.settings.disk_budget
+    if budget is not None and ledger.disk.total > budget:
+        for trial, saved in retention.expendable(ledger.trials, ledger.settings, ledger.scheduler.pinned()):
+            ledger.drop_checkpoint(trial, saved)
+            ledger.log(trial, "notice", f"the disk budget took its checkpoint of iteration {saved.iteration}")
+            if ledger.disk.total <= budget:
+                break
+    if budget is None or ledger.disk.total <= budget:
+        ledger.withdraw_notice("disk budget")
+    else:
+        ledger.notice(
+            "disk budget",
+            f"Checkpoints exceed the disk budget of {quantities.show_size(budget)}: "
+            "unfinished trials and the best one need all that are left.",
+        )
+
+
+def _ended(ledger: Ledger, trial: TrialRecord, event: ev.Ended) -> None:
+    ledger.touch(trial)
+    ledger.release(trial, abort=False)
+    match event.outcome:
+        case Outcome.FINISHED:
+            _finish(ledger, trial, Cause.ITSELF, event.reason or "finished")
+        case Outcome.STEP_LIMIT:
+            _finish(
+                ledger,
+                trial,
+                Cause.STEPS,
+                f"reached its limit of {quantities.plural(trial.iteration, 'step')}",
+            )
+        case Outcome.STOP_RULE:
+            _finish(ledger, trial, Cause.STOP, event.reason)
+        case Outcome.YIELDED:
+            ledger.requeue(trial, trial.intent.reason if trial.intent else "interrupted")
+        case Outcome.RAISED:
+            _raised(ledger, trial, event)
+        case Outcome.CRASHED:
+            _crashed(ledger, trial, event)
+        case Outcome.NODE_LOST:
+            ledger.notice("node lost", f"Lost a node: {event.reason}. Its trials were put back in the queue.", "info")
+            ledger.requeue(trial, event.reason)
+        case Outcome.BAD_CHECKPOINT:
+            _fall_back(ledger, trial, event.reason)
+        case Outcome.DISK_FULL:
+            pause_for_disk(ledger, event.reason)
+        case Outcome.UNRUNNABLE:
+            ledger.requeue(trial, event.reason)
+            ledger.halt(event.reason)
+
+
+def has_further_to_go(ledger: Ledger, trial: TrialRecord, cause: Cause) -> bool:
+    """Whether the limit that ended the trial has since been raised."""
+    settings = ledger.settings
+    if settings.steps is not None and trial.iteration >= settings.steps:
+        return False
+    result = {**trial.row, "training_iteration": trial.iteration}
+    return cause in (Cause.STEPS, Cause.STOP) and not first_met(settings.stop, result)
+
+
+def _finish(ledger: Ledger, trial: TrialRecord, cause: Cause, reason: str) -> None:
+    if has_further_to_go(ledger, trial, cause):
+        ledger.requeue(trial, "its limit was raised")
+        return
+    ledger.move(trial, DONE, cause, reason)
+    halting.require_objective(ledger, trial)
+    enforce_disk_budget(ledger)
+
+
+def _fail(ledger: Ledger, trial: TrialRecord, reason: str) -> None:
+    ledger.move(trial, FAILED, Cause.ITSELF, reason)
+    halting.check_first_trials(ledger, trial)
+
+
+def _raised(ledger: Ledger, trial: TrialRecord, event: ev.Ended) -> None:
+    if trial.intent and trial.intent.state is PENDING and trial.intent.cause is Cause.USER:
+        ledger.requeue(trial, trial.intent.reason)  # What failed is code that an update has replaced.
+        return
+    trial.error = event.error
+    trial.failures += 1
+    ledger.log(trial, "exception", event.error or event.reason)
+    allowed = ledger.settings.max_failures
+    if allowed < 0 or trial.failures <= allowed:
+        count = f"retry {trial.failures}" + (f" of {allowed}" if allowed > 0 else "")
+        ledger.requeue(trial, f"{event.reason}; {count}", delay=min(trial.failures - 1, 10))
+    else:
+        _fail(ledger, trial, event.reason)
+
+
+def _crashed(ledger: Ledger, trial: TrialRecord, event: ev.Ended) -> None:
+    trial.crashes += 1
+    ledger.log(trial, "crash", event.reason)
+    if trial.crashes < CRASHES_IN_A_ROW:
+        ledger.requeue(trial, event.reason, delay=0.25 * 8 ** (trial.crashes - 1))
+        return
+    reason = f"{event.reason}, {CRASHES_IN_A_ROW} times in a row with no progress"
+    trial.error = f"{reason[0].upper()}{reason[1:]}.\n\n{event.error or ''}".rstrip()
+    _fail(ledger, trial, reason)
+
+
+def _fall_back(ledger: Ledger, trial: TrialRecord, detail: str) -> None:
+    damaged = trial.resume_point
+    assert damaged is not None
+    while damaged in trial.checkpoints:
+        ledger.drop_checkpoint(trial, trial.checkpoints[-1])
+    older = trial.resume_point
+    reason = f"its checkpoint of iteration {damaged.iteration} is damaged ({detail})"
+    outcome = f"goes back to iteration {older.iteration}" if older else "starts over"
+    ledger.notice(f"damaged {trial.id}", f"Trial {trial.id} {outcome}: {reason}.")
+    ledger.requeue(trial, reason)
+
+
+def pause_for_disk(ledger: Ledger, detail: str) -> None:
+    """There is no room for checkpoints, so trials stop where they are, and later go back to their last."""
+    for trial in ledger.having(PENDING, RUNNING):
+        if trial.intent and trial.intent.state is not PENDING:
+            ledger.requeue(trial, "")
+        else:
+            ledger.move(trial, PAUSED, Cause.DISK, "the disk is full")
+    if ledger.run.hold in (None, Hold.DISK):
+        ledger.set_hold(Hold.DISK, f"The disk is full ({detail}). The run goes on once there is room.")

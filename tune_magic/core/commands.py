@@ -1,0 +1,44 @@
+"""What the user asks of a run. A command is applied whole, or raises `TuneError` and changes nothing."""
+
+from dataclasses import dataclass
+
+from tune_magic.core.spec import Spec
+
+
+@dataclass(frozen=True)
+class Pause:
+    trials: list[int] | None = None
+    """None for the whole run, here and below."""
+    reason: str = "paused by the user"
+
+
+@dataclass(frozen=True)
+class Resume:
+    trials: list[int] | None = None
+
+
+@dataclass(frozen=True)
+class Kill:
+    trials: list[int] | None = None
+
+
+@dataclass(frozen=True)
+class Retry:
+    trials: list[int] | None = None
+
+
+@dataclass(frozen=True)
+class Extend:
+    samples: int | None = None
+    steps: int | None = None
+
+
+@dataclass(frozen=True)
+class Redeclare:
+    """The cell ran again. Its limits apply; with `update`, so do its code, data and ranges."""
+
+    spec: Spec
+    update: bool = False
+
+
+Command = Pause | Resume | Kill | Retry | Extend | Redeclare

@@ -1,0 +1,243 @@
+"""How a run answers the user's commands."""
+
+from collections.abc import Iterable
+from dataclasses import fields, replace
+
+from tune_magic.core import attempts, quantities, retention
+from tune_magic.core import commands as cmd
+from tune_magic.core.errors import DeclarationError, TuneError
+from tune_magic.core.instructions import Retune
+from tune_magic.core.ledger import Ledger
+from tune_magic.core.plain import Opaque
+from tune_magic.core.run import Hold
+from tune_magic.core.spec import Settings, Spec, check_size
+from tune_magic.core.trial import (
+    DONE,
+    FAILED,
+    KILLED,
+    PAUSED,
+    PENDING,
+    REVIVABLE,
+    RUNNING,
+    UNFINISHED,
+    Cause,
+    Intent,
+    TrialRecord,
+)
+
+
+def apply(ledger: Ledger, command: cmd.Command) -> None:
+    match command:
+        case cmd.Pause(trials=None):
+            if ledger.run.hold in (None, Hold.DISK):
+                ledger.set_hold(Hold.PAUSED, command.reason)
+            ledger.pause(ledger.having(PENDING, RUNNING), Cause.EXPERIMENT, command.reason)
+        case cmd.Pause(trials=list(ids)):
+            ledger.pause(_select(ledger, ids), Cause.USER, command.reason)
+        case cmd.Kill(trials=None):
+            kill_run(ledger, Hold.KILLED, Cause.EXPERIMENT, "the experiment was killed")
+        case cmd.Kill(trials=list(ids)):
+            for trial in _select(ledger, ids):
+                if trial.state in UNFINISHED:
+                    ledger.move(trial, KILLED, Cause.USER, "killed by the user")
+        case cmd.Resume(trials=None):
+            _require_time(ledger)
+            _resume_run(ledger)
+        case cmd.Resume(trials=list(ids)):
+            _resume_trials(ledger, _select(ledger, ids))
+        case cmd.Retry():
+            _retry(ledger, command.trials)
+        case cmd.Extend():
+            _extend(ledger, command)
+        case cmd.Redeclare():
+            _redeclare(ledger, command)
+
+
+def _select(ledger: Ledger, ids: Iterable[int]) -> list[TrialRecord]:
+    for wanted in ids:
+        if not 0 <= wanted < len(ledger.trials):
+            raise TuneError(f"There is no trial {wanted}: this run has trials 0 to {len(ledger.trials) - 1}.")
+    return [ledger.trials[wanted] for wanted in sorted(set(ids))]
+
+
+def kill_run(ledger: Ledger, hold: Hold, cause: Cause, reason: str) -> None:
+    unfinished = ledger.having(*UNFINISHED)
+    if unfinished or len(ledger.trials) < ledger.run.total:
+        ledger.set_hold(hold, reason)
+    for trial in unfinished:
+        ledger.move(trial, KILLED, cause, reason)
+
+
+def out_of_time(ledger: Ledger) -> bool:
+    budget = ledger.settings.time_budget
+    return budget is not None and ledger.run.elapsed >= budget
+
+
+def _require_time(ledger: Ledger) -> None:
+    if out_of_time(ledger):
+        raise TuneError("This run has spent its time budget. Run the cell again with a larger --time-budget.")
+
+
+def _revive(ledger: Ledger, trial: TrialRecord, reason: str) -> None:
+    if trial.state is RUNNING and trial.intent and trial.intent.state is PAUSED:
+        # It may already have heard that it should stop, so it does, and then starts again.
+        ledger.ask_to_yield(trial, Intent(PENDING, Cause.ITSELF, reason))
+    elif trial.state in REVIVABLE:
+        if trial.state is FAILED:
+            trial.failures = trial.crashes = 0
+        if trial.cause is Cause.TIMEOUT:
+            trial.allowance_from = trial.elapsed
+        ledger.requeue(trial, reason)
+
+
+def _resume_trials(ledger: Ledger, trials: list[TrialRecord]) -> None:
+    _require_time(ledger)
+    for trial in trials:
+        if trial.state is DONE:
+            raise TuneError(f"Trial {trial.id} is DONE. To take it further, use extend(steps=…).")
+    for trial in trials:
+        _revive(ledger, trial, "resumed by the user")
+
+
+def _resume_run(ledger: Ledger) -> None:
+    run = ledger.run
+    reviving = ledger.having(PAUSED, RUNNING)
+    reviving += [trial for trial in ledger.having(KILLED) if trial.cause in (Cause.EXPERIMENT, Cause.BUDGET)]
+    if run.hold is Hold.HALTED or len(ledger.by_state[FAILED]) == len(ledger.trials):
+        reviving += ledger.having(FAILED)
+    if run.hold is Hold.HALTED:
+        run.overruled = True
+    ledger.set_hold(None)
+    for trial in reviving:
+        _revive(ledger, trial, "resumed")
+
+
+def _retry(ledger: Ledger, ids: list[int] | None) -> None:
+    _require_time(ledger)
+    trials = ledger.having(FAILED) if ids is None else _select(ledger, ids)
+    for trial in trials:
+        if trial.state is not FAILED:
+            raise TuneError(f"Trial {trial.id} is {trial.state}, and only a failed trial can be retried.")
+    if ids is None and ledger.run.hold is Hold.HALTED:
+        _resume_run(ledger)
+    for trial in trials:
+        _revive(ledger, trial, "retried")
+
+
+def _extend(ledger: Ledger, command: cmd.Extend) -> None:
+    old = ledger.settings
+    new = replace(old, samples=command.samples or old.samples, steps=command.steps or old.steps)
+    for name, before, after in (("samples", old.samples, new.samples), ("steps", old.steps, new.steps)):
+        if before and after and after < before:
+            raise TuneError(f"extend takes new totals: this run has {name}={before} already, so {after} adds none.")
+    if command.steps and old.steps is None:
+        raise TuneError(
+            "This run has no steps limit to raise: its trials end by themselves. "
+            "To make it extendable, leave the count out of the code and give --steps."
+        )
+    check_size(ledger.run.spec.space, new.samples)
+    _require_time(ledger)
+    _respecify(ledger, replace(ledger.run.spec, settings=new))
+    if ledger.run.hold is Hold.KILLED and new.samples > old.samples:
+        ledger.set_hold(None)
+    elif ledger.run.hold is Hold.PAUSED:
+        ledger.pause(ledger.having(PENDING), Cause.EXPERIMENT, ledger.run.reason)
+
+
+def merged_settings(current: Settings, declared_before: Settings, declared: Settings) -> Settings:
+    """The edits between two declarations, laid over `current`, so that running the cell undoes no extend()."""
+    edits = {
+        field.name: getattr(declared, field.name)
+        for field in fields(Settings)
+        if getattr(declared, field.name) != getattr(declared_before, field.name) and field.name != "seed"
+    }
+    return replace(current, **edits)
+
+
+def _redeclare(ledger: Ledger, command: cmd.Redeclare) -> None:
+    run, given = ledger.run, command.spec
+    settings = merged_settings(run.spec.settings, run.declared, given.settings)
+    if command.update:
+        _check_options_remain(ledger, given)
+        spec = replace(given, settings=settings)
+    else:
+        program = replace(run.spec.program, cwd=given.program.cwd, paths=given.program.paths)
+        spec = Spec(settings, run.spec.space, program)
+    check_size(spec.space, settings.samples)
+    before = run.spec.settings
+    run.declared = given.settings
+    if command.update:
+        run.version += 1
+        run.notices.clear()
+        ledger.changes.updated = True
+    _respecify(ledger, spec, update=command.update)
+    if out_of_time(ledger):
+        return
+    if run.hold is not Hold.KILLED:
+        _resume_run(ledger)
+    elif settings.samples > before.samples:
+        ledger.set_hold(None)
+    if command.update:
+        run.overruled = False
+        for trial in ledger.having(FAILED):
+            _revive(ledger, trial, "retried with the updated code")
+    if _raised(before.trial_timeout, settings.trial_timeout) or _raised(before.stall_timeout, settings.stall_timeout):
+        for trial in ledger.having(KILLED):
+            if trial.cause is Cause.TIMEOUT:
+                ledger.requeue(trial, "its timeout was raised")
+
+
+def _raised(before: float | None, after: float | None) -> bool:
+    return before is not None and (after is None or after > before)
+
+
+def _check_options_remain(ledger: Ledger, given: Spec) -> None:
+    """Objects are stored with the code, so a trial cannot go on with one that the new code lacks."""
+    offered = {p.name: p.args for p in given.space.parameters if p.kind != "sample_from"}
+    for trial in ledger.trials:
+        for name, value in trial.draw.items():
+            if trial.attempt and isinstance(value, Opaque) and value not in offered.get(name, [value]):
+                raise DeclarationError(
+                    f"--update cannot take {value.label} out of the options of {name}: trial {trial.id} uses it. "
+                    "Keep it, or use --new."
+                )
+
+
+def _respecify(ledger: Ledger, spec: Spec, update: bool = False) -> None:
+    run, old = ledger.run, ledger.run.spec
+    if spec == old and not update:
+        return
+    run.spec = spec
+    ledger.changes.run = ledger.changes.spec = True
+    if spec.space != old.space or spec.settings.samples < old.settings.samples:
+        while ledger.trials and _is_untouched(ledger.trials[-1]):
+            ledger.discard_last()
+    ledger.replan()
+    if update:
+        for trial in ledger.trials:
+            trial.draw, trial.request = ledger.searcher.complete(trial.id, trial.draw), None
+            ledger.touch(trial)
+        ledger.replan()
+    for trial in [ledger.trials[i] for i in sorted(ledger.leased)]:
+        assert trial.lease is not None
+        if trial.state is PENDING:
+            ledger.move(trial, PENDING, trial.cause, trial.reason)
+            continue
+        ledger.changes.instructions.append(Retune(trial.id, trial.lease, spec.settings))
+        if update:
+            ledger.ask_to_yield(trial, Intent(PENDING, Cause.USER, "restarted with the update"))
+        elif spec.settings.resources != old.settings.resources and trial.resume_point and not trial.intent:
+            ledger.ask_to_yield(trial, Intent(PENDING, Cause.ITSELF, "restarted with its new resources"))
+    for trial in ledger.having(DONE):
+        if attempts.has_further_to_go(ledger, trial, trial.cause) and not out_of_time(ledger):
+            steps = spec.settings.steps
+            ledger.requeue(trial, f"going on to {quantities.plural(steps, 'step')}" if steps else "going on")
+    if spec.settings.keep != old.settings.keep:
+        for trial in ledger.trials:
+            for saved in retention.superseded(trial, spec.settings, ledger.scheduler.pinned()):
+                ledger.drop_checkpoint(trial, saved)
+    attempts.enforce_disk_budget(ledger)
+
+
+def _is_untouched(trial: TrialRecord) -> bool:
+    return not trial.attempt and trial.state in (PENDING, PAUSED) and trial.cause is not Cause.USER

@@ -1,0 +1,149 @@
+"""What happens to a run: the state machine's input, along with `commands.py`."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from tune_magic.core.resources import Request
+from tune_magic.core.trial import CheckpointRecord, Metrics
+
+
+@dataclass(frozen=True)
+class Tick:
+    """Time has passed."""
+
+
+@dataclass(frozen=True)
+class Adopted:
+    """A runner has taken the run up. Whatever the previous one had in hand is gone."""
+
+    cluster: str | None
+    """None if it will only apply a command, and run nothing."""
+
+
+@dataclass(frozen=True)
+class Draining:
+    """The runner is about to let go of the run: running trials should checkpoint and stop."""
+
+
+@dataclass(frozen=True)
+class Halted:
+    """The runner cannot go on with this run."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class DiskFull:
+    detail: str
+
+
+@dataclass(frozen=True)
+class DiskFreed:
+    pass
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that the user should see, once per key."""
+
+    key: str
+    text: str
+    level: str = "warning"
+
+
+@dataclass(frozen=True)
+class AttemptEvent:
+    trial: int
+    lease: int
+
+
+@dataclass(frozen=True)
+class Waiting(AttemptEvent):
+    reason: str
+    unplaceable: bool = False
+    """No amount of waiting helps, unless the cluster changes."""
+
+
+@dataclass(frozen=True)
+class Sized(AttemptEvent):
+    """The trainable has said what this trial needs. That ends the attempt."""
+
+    request: Request
+
+
+@dataclass(frozen=True)
+class Started(AttemptEvent):
+    node: str
+
+
+@dataclass(frozen=True)
+class StartedOver(AttemptEvent):
+    """The trial's code did not take up the checkpoint that it was given."""
+
+
+@dataclass(frozen=True)
+class Configured(AttemptEvent):
+    """The trial computed these `sample_from` values, or reached these conditional hyperparameters."""
+
+    values: dict[str, Any]
+    reached: list[str]
+
+
+@dataclass(frozen=True)
+class Alive(AttemptEvent):
+    """A report that did not complete an iteration."""
+
+
+@dataclass(frozen=True)
+class Reported(AttemptEvent):
+    """The row for the next iteration, or a fuller one for the last."""
+
+    iteration: int
+    row: Metrics
+    awaits_verdict: bool = False
+    checkpoint: CheckpointRecord | None = None
+    """It comes with its row, so that neither is ever stored without the other."""
+
+
+@dataclass(frozen=True)
+class Checkpointed(AttemptEvent):
+    checkpoint: CheckpointRecord
+
+
+@dataclass(frozen=True)
+class Remarked(AttemptEvent):
+    notice: Notice
+
+
+@dataclass(frozen=True)
+class FileRead(AttemptEvent):
+    path: str
+    size: int
+    mtime_ns: int
+    digest: str | None
+
+
+class Outcome(Enum):
+    FINISHED = "finished"
+    STEP_LIMIT = "step limit"
+    STOP_RULE = "stop rule"
+    YIELDED = "yielded"
+    """It stopped because it was asked to."""
+    RAISED = "raised"
+    CRASHED = "crashed"
+    NODE_LOST = "node lost"
+    BAD_CHECKPOINT = "bad checkpoint"
+    DISK_FULL = "disk full"
+    UNRUNNABLE = "unrunnable"
+    """No trial can run: the stored code is damaged, or workers cannot start."""
+
+
+@dataclass(frozen=True)
+class Ended(AttemptEvent):
+    outcome: Outcome
+    reason: str = ""
+    error: str | None = None
+
+
+Event = Tick | Adopted | Draining | Halted | DiskFull | DiskFreed | Notice | AttemptEvent

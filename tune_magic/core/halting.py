@@ -1,0 +1,58 @@
+"""Mistakes that would waste a whole run. They halt it early, in a way that can be resumed."""
+
+import re
+
+from tune_magic.core.errors import did_you_mean, nearest
+from tune_magic.core.ledger import Ledger
+from tune_magic.core.trial import FAILED, TrialRecord
+
+FIRST_TRIALS = 5
+_PATIENCE = 3
+
+
+def watch_objective(ledger: Ledger, trial: TrialRecord) -> None:
+    """Look for the objective in a new row. It may rightly come late, so only a clear typo halts here."""
+    metric = ledger.settings.metric
+    if metric is None or metric == "training_iteration" or isinstance(trial.row.get(metric), int | float):
+        ledger.run.objective_seen = ledger.changes.run = True
+        ledger.withdraw_notice("objective")
+    elif not ledger.run.overruled and any(_is_typo(metric, name) for name in trial.row):
+        ledger.halt(_missing_objective(metric, trial))
+    elif trial.iteration == _PATIENCE and "objective" not in ledger.run.notices:
+        ledger.notice("objective", _missing_objective(metric, trial))
+
+
+def require_objective(ledger: Ledger, finished: TrialRecord) -> None:
+    run, metric = ledger.run, ledger.settings.metric
+    if metric and not run.objective_seen and not run.overruled:
+        ledger.withdraw_notice("objective")
+        ledger.halt(_missing_objective(metric, finished))
+
+
+def _is_typo(metric: str, reported: str) -> bool:
+    if metric == reported or re.findall(r"\d+", metric) != re.findall(r"\d+", reported):
+        return False  # top1 and top5 are two metrics.
+    first, second = (re.sub(r"[\W_]", "", name.casefold()) for name in (metric, reported))
+    return abs(len(first) - len(second)) <= 1 and nearest(first, [second], cutoff=0.92) is not None
+
+
+def _missing_objective(metric: str, trial: TrialRecord) -> str:
+    if metric in trial.latest:
+        return f"The objective {metric} must be a number, but trial {trial.id} reported {trial.latest[metric]!r:.60}."
+    names = list(trial.latest)
+    if not names:
+        return (
+            f"The objective {metric} has not been reported: trial {trial.id} reported nothing. "
+            f"Call tune.report({{{metric!r}: …}})."
+        )
+    shown = ", ".join(names[:20]) + (", …" if len(names) > 20 else "")
+    hint = did_you_mean(metric, names) or f" The nearest name is {nearest(metric, names, cutoff=0)}."
+    return f"The objective {metric} has not been reported: trial {trial.id} reported {shown}.{hint}"
+
+
+def check_first_trials(ledger: Ledger, failed: TrialRecord) -> None:
+    first = ledger.trials[:FIRST_TRIALS]
+    if failed.id >= FIRST_TRIALS or ledger.run.overruled or len(first) < FIRST_TRIALS:
+        return
+    if all(trial.state is FAILED for trial in first):
+        ledger.halt(f"The first {FIRST_TRIALS} trials all failed. Trial 0:\n{first[0].error}")

@@ -1,0 +1,105 @@
+"""The state machine's output: changes to store, and instructions to carry out once they are stored."""
+
+from dataclasses import dataclass, field
+
+from tune_magic.core.events import FileRead
+from tune_magic.core.resources import Request
+from tune_magic.core.space import Draw
+from tune_magic.core.spec import Settings, Spec
+from tune_magic.core.trial import CheckpointRecord, Metrics
+
+
+@dataclass(frozen=True)
+class Instruction:
+    trial: int
+    lease: int
+
+
+@dataclass(frozen=True)
+class Start(Instruction):
+    attempt: int
+    spec: Spec
+    version: int
+    draw: Draw
+    request: Request | None
+    """None to ask the trainable what it needs, and no more."""
+    checkpoint: CheckpointRecord | None
+    gate: int | None
+    """The first iteration at which to wait for a `Verdict`."""
+
+
+@dataclass(frozen=True)
+class Yield(Instruction):
+    """Finish the step, checkpoint and stop."""
+
+    patience: int | None = 1
+    """How many reports without a checkpoint to let pass first. None for any number."""
+
+
+@dataclass(frozen=True)
+class Retune(Instruction):
+    """The run's limits have changed."""
+
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Abort(Instruction):
+    """End the attempt now, with its child processes. No further event is expected."""
+
+
+@dataclass(frozen=True)
+class Verdict(Instruction):
+    """Go on to the next gate. A trial that should not gets a `Yield` instead."""
+
+    gate: int | None
+
+
+@dataclass(frozen=True)
+class Row:
+    trial: int
+    iteration: int
+    metrics: Metrics
+    time: float
+
+
+@dataclass(frozen=True)
+class Rollback:
+    """Drop the trial's rows after `iteration`."""
+
+    trial: int
+    iteration: int
+
+
+@dataclass(frozen=True)
+class LogEntry:
+    trial: int
+    time: float
+    kind: str
+    text: str
+    attempt: int
+    version: int
+    node: str | None
+
+
+@dataclass
+class Changes:
+    """All that has happened since the last commit. It is stored in one transaction."""
+
+    run: bool = False
+    spec: bool = False
+    updated: bool = False
+    """The run has taken new code and data, so the files that it read are to be seen afresh."""
+    trials: set[int] = field(default_factory=set)
+    discarded: set[int] = field(default_factory=set)
+    """Draws that never started and are no longer wanted."""
+    history: list[Row | Rollback] = field(default_factory=list)
+    log: list[LogEntry] = field(default_factory=list)
+    files: list[FileRead] = field(default_factory=list)
+    saved: list[CheckpointRecord] = field(default_factory=list)
+    deleted: list[CheckpointRecord] = field(default_factory=list)
+    instructions: list[Instruction] = field(default_factory=list)
+
+    @property
+    def needs_commit(self) -> bool:
+        return bool(self.run or self.trials or self.discarded or self.log or self.files or self.deleted)

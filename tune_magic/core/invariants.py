@@ -1,0 +1,44 @@
+"""What must hold of a `TrialRunner` after every flush. Tests and the simulator check it after each event."""
+
+from tune_magic.core import retention
+from tune_magic.core.run import derive_state, explain
+from tune_magic.core.runner import TrialRunner
+from tune_magic.core.trial import FAILED, PENDING, RUNNING, TrialState
+
+
+class InvariantError(AssertionError):
+    pass
+
+
+def require(condition: object, what: str) -> None:
+    if not condition:
+        raise InvariantError(what)
+
+
+def check(runner: TrialRunner) -> None:
+    ledger, run, trials = runner.ledger, runner.run, runner.trials
+    require([trial.id for trial in trials] == list(range(len(trials))), "ids count from 0")
+    require(len(trials) <= run.total, "no more trials are drawn than planned")
+    for state in TrialState:
+        require(
+            ledger.by_state[state] == {t.id for t in trials if t.state is state},
+            f"the {state} index is right",
+        )
+    leases = [trial.lease for trial in trials if trial.lease is not None]
+    require(ledger.leased == {t.id for t in trials if t.lease is not None}, "the lease index is right")
+    require(len(set(leases)) == len(leases), "no two attempts share a lease")
+    require(run.state is derive_state(run, ledger.counts()), "the run's state follows from its trials")
+    held = retention.DiskUse(saved for trial in trials for saved in trial.checkpoints)
+    require(ledger.disk.total == held.total, "disk use adds up")
+    queued = {*ledger.queue, *ledger.cooling, *ledger.leased}
+    for trial in trials:
+        name = f"trial {trial.id}"
+        require(trial.state is not RUNNING or trial.lease is not None, f"running {name} has a lease")
+        require(trial.lease is None or trial.state in (PENDING, RUNNING), f"only a live {name} has a lease")
+        require(trial.intent is None or trial.state is RUNNING, f"only a running {name} has an intent")
+        require(trial.state is not PENDING or trial.id in queued, f"pending {name} is not forgotten")
+        require(trial.state is not FAILED or trial.error, f"failed {name} has an error")
+        require(explain(trial, run), f"{name} says why it is {trial.state}")
+        iterations = [saved.iteration for saved in trial.checkpoints]
+        require(iterations == sorted(iterations), f"the checkpoints of {name} are in order")
+        require(max(iterations, default=0) <= trial.iteration, f"no checkpoint of {name} is ahead of its rows")

@@ -1,0 +1,188 @@
+"""A run's records and the indexes derived from them. Every change to a trial's state goes through here."""
+
+import heapq
+from collections.abc import Iterable
+
+from tune_magic.core import retention
+from tune_magic.core.instructions import Abort, Changes, LogEntry, Yield
+from tune_magic.core.policies import SchedulerFactory, SearcherFactory
+from tune_magic.core.run import Hold, RunRecord
+from tune_magic.core.spec import Settings
+from tune_magic.core.trial import (
+    PAUSED,
+    PENDING,
+    PRUNED,
+    RUNNING,
+    TRANSITIONS,
+    Cause,
+    CheckpointRecord,
+    Intent,
+    TrialRecord,
+    TrialState,
+)
+
+_MOST_NOTICES = 30
+
+
+class Ledger:
+    def __init__(
+        self,
+        run: RunRecord,
+        trials: list[TrialRecord],
+        make_searcher: SearcherFactory,
+        make_scheduler: SchedulerFactory,
+    ) -> None:
+        self.run, self.trials = run, trials
+        self.changes = Changes()
+        self.now = 0.0
+        """Wall time, for the record only."""
+        self.clock = 0.0
+        """Seconds that this runner has seen pass. Deadlines use it, so a laptop's sleep ends no trial."""
+        self.draining = False
+        self.by_state: dict[TrialState, set[int]] = {state: set() for state in TrialState}
+        for trial in trials:
+            self.by_state[trial.state].add(trial.id)
+        self.leased = {trial.id for trial in trials if trial.lease is not None}
+        self.unplaceable: set[int] = set()
+        self.cooling: set[int] = set()
+        self.queue = sorted(self.by_state[PENDING])
+        """A heap of the trials that may start. Entries can be out of date."""
+        self.accrued: dict[int, float] = {}
+        self.heard: dict[int, float] = {}
+        self.disk = retention.DiskUse(saved for trial in trials for saved in trial.checkpoints)
+        self._make_searcher = make_searcher
+        self.scheduler = make_scheduler(run.spec, run.scheduler_state)
+        self.replan()
+
+    @property
+    def settings(self) -> Settings:
+        return self.run.spec.settings
+
+    def counts(self) -> dict[TrialState, int]:
+        return {state: len(ids) for state, ids in self.by_state.items()}
+
+    def having(self, *states: TrialState) -> list[TrialRecord]:
+        return [self.trials[i] for i in sorted(i for state in states for i in self.by_state[state])]
+
+    def replan(self) -> None:
+        self.searcher = self._make_searcher(self.run.spec, [trial.draw for trial in self.trials])
+        self.run.total = self.searcher.total
+
+    def add(self, trial: TrialRecord) -> None:
+        self.trials.append(trial)
+        self.by_state[PENDING].add(trial.id)
+        heapq.heappush(self.queue, trial.id)
+        self.touch(trial)
+
+    def discard_last(self) -> None:
+        trial = self.trials.pop()
+        self.release(trial, abort=True)
+        self.by_state[trial.state].remove(trial.id)
+        self.cooling.discard(trial.id)
+        self.changes.trials.discard(trial.id)
+        self.changes.log = [entry for entry in self.changes.log if entry.trial != trial.id]
+        self.changes.discarded.add(trial.id)
+
+    def touch(self, trial: TrialRecord) -> None:
+        """Mark the trial as changed."""
+        self.changes.trials.add(trial.id)
+        if trial.id in self.accrued:
+            trial.elapsed += self.clock - self.accrued[trial.id]
+            self.accrued[trial.id] = self.clock
+
+    def log(self, trial: TrialRecord, kind: str, text: str) -> None:
+        entry = LogEntry(trial.id, self.now, kind, text, trial.attempt, self.run.version, trial.node)
+        self.changes.log.append(entry)
+
+    def notice(self, key: str, text: str, level: str = "warning") -> None:
+        notices = self.run.notices
+        if notices.get(key) != (level, text):
+            notices[key] = (level, text)
+            if len(notices) > _MOST_NOTICES:
+                del notices[next(iter(notices))]
+            self.changes.run = True
+
+    def withdraw_notice(self, key: str) -> None:
+        if self.run.notices.pop(key, None):
+            self.changes.run = True
+
+    def set_hold(self, hold: Hold | None, reason: str = "") -> None:
+        self.run.hold, self.run.reason = hold, reason
+        self.changes.run = True
+
+    def move(self, trial: TrialRecord, state: TrialState, cause: Cause, reason: str) -> None:
+        """Put the trial in `state`. Unless that is RUNNING, whatever attempt it has is aborted."""
+        if state is not trial.state and state not in TRANSITIONS[trial.state]:
+            raise AssertionError(f"Trial {trial.id} cannot go from {trial.state} to {state}.")
+        self.touch(trial)
+        if state is RUNNING:
+            self.accrued[trial.id] = self.heard[trial.id] = self.clock
+        else:
+            self.release(trial, abort=True)
+        self.by_state[trial.state].remove(trial.id)
+        self.by_state[state].add(trial.id)
+        self.unplaceable.discard(trial.id)
+        self.cooling.discard(trial.id)
+        trial.state, trial.cause, trial.reason = state, cause, reason
+        trial.intent, trial.waiting, trial.not_before = None, "", 0.0
+        if state is PENDING:
+            heapq.heappush(self.queue, trial.id)
+        self.log(trial, state.lower(), reason)
+        self.scheduler.on_state(trial.id, state)
+        self.searcher.on_state(trial.id, state)
+
+    def release(self, trial: TrialRecord, abort: bool) -> None:
+        """End the trial's lease, so that whatever its attempt still sends is dropped."""
+        if trial.lease is not None and abort:
+            self.changes.instructions.append(Abort(trial.id, trial.lease))
+        trial.lease = None
+        self.leased.discard(trial.id)
+        self.unplaceable.discard(trial.id)
+        self.accrued.pop(trial.id, None)
+        self.heard.pop(trial.id, None)
+
+    def requeue(self, trial: TrialRecord, reason: str, delay: float = 0.0) -> None:
+        """The attempt is over but the trial is not. It goes where it was told to, or else back in the queue."""
+        if trial.intent and trial.intent.state is not PENDING:
+            self.move(trial, trial.intent.state, trial.intent.cause, trial.intent.reason)
+            return
+        if trial.iteration and not trial.resume_point:
+            reason += "; it has no checkpoint, so it starts over"
+        self.move(trial, PENDING, Cause.ITSELF, reason)
+        if delay:
+            trial.not_before, trial.waiting = self.clock + delay, f"retrying after {delay:g}s"
+            self.cooling.add(trial.id)
+
+    def ask_to_yield(self, trial: TrialRecord, intent: Intent, patience: int | None = 1) -> None:
+        assert trial.lease is not None
+        if trial.intent and trial.intent.state is PRUNED:
+            return
+        trial.intent = intent
+        trial.reason = f"finishing its step, to be {'restarted' if intent.state is PENDING else intent.state.lower()}"
+        self.touch(trial)
+        self.changes.instructions.append(Yield(trial.id, trial.lease, patience))
+
+    def pause(self, trials: Iterable[TrialRecord], cause: Cause, reason: str) -> None:
+        for trial in trials:
+            if trial.state is PENDING:
+                self.move(trial, PAUSED, cause, reason)
+            elif trial.state is RUNNING and not (trial.intent and trial.intent.state is PAUSED):
+                self.ask_to_yield(trial, Intent(PAUSED, cause, reason))
+
+    def halt(self, reason: str) -> None:
+        """Stop the run as FAILED, keeping everything that a resume needs."""
+        if self.run.hold is not Hold.HALTED:
+            self.set_hold(Hold.HALTED, reason)
+        self.pause(self.having(PENDING, RUNNING), Cause.EXPERIMENT, "the experiment halted")
+
+    def keep_checkpoint(self, trial: TrialRecord, saved: CheckpointRecord) -> None:
+        trial.checkpoints.append(saved)
+        self.disk.add(saved)
+        self.changes.saved.append(saved)
+        self.touch(trial)
+
+    def drop_checkpoint(self, trial: TrialRecord, saved: CheckpointRecord) -> None:
+        trial.checkpoints.remove(saved)
+        self.disk.remove(saved)
+        self.changes.deleted.append(saved)
+        self.touch(trial)

@@ -1,0 +1,10 @@
+"""Stated limits. Each is far above real use, and is there to turn a mistake into a quick refusal."""
+
+TRIALS_PER_RUN = 1_000_000
+METRICS_PER_REPORT = 10_000
+VALUES_PER_METRIC = 100_000
+"""Items in a list-valued metric, or characters in a text one."""
+NESTING = 32
+NAME_BYTES = 100
+LOCAL_MODULE_FILES = 10_000
+WATCHED_FILES = 1_000

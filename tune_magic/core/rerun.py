@@ -1,0 +1,113 @@
+"""What running a cell again does. An edit is applied or refused, never ignored, and nothing is deleted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from enum import Enum
+
+from tune_magic.core import quantities
+from tune_magic.core.control import merged_settings
+from tune_magic.core.errors import DeclarationError
+from tune_magic.core.run import RunRecord, RunState
+from tune_magic.core.space import identity
+from tune_magic.core.spec import Ingredient, Settings, Spec
+
+
+class Action(Enum):
+    NEW = "new"
+    SHOW = "show"
+    CONTINUE = "continue"
+    UPDATE = "update"
+
+
+@dataclass(frozen=True)
+class Plan:
+    action: Action
+    why: str = ""
+    """For a new run or an update: what changed."""
+    limits: tuple[str, ...] = ()
+    """Each changed limit, in words."""
+    warning: str = ""
+
+
+def decide(run: RunRecord | None, given: Spec, changed_files: Sequence[str], new: bool, update: bool) -> Plan:
+    """`run` is the experiment's newest; `changed_files` are those that its trials read, and that now differ."""
+    if run is None:
+        return Plan(Action.NEW)
+    if new:
+        return Plan(Action.NEW, "a new run was asked for")
+    fixed = _changed_fixed_settings(run.spec.settings, given.settings)
+    code = _changed(run.spec, given, "code") + _changed(run.spec, given, "value") + _changed_space(run.spec, given)
+    data = _changed(run.spec, given, "data") + [f"the file {path}" for path in changed_files]
+    limits = _changed_limits(run, given.settings)
+    finished = run.state in (RunState.DONE, RunState.FAILED)
+    if update and fixed:
+        raise DeclarationError(
+            f"--update cannot change {_listed(fixed)}: the run's trials would not be comparable. "
+            "Leave it out to start a new run."
+        )
+    if update and (code or data):
+        return Plan(Action.UPDATE, f"{_listed(code + data)} changed", limits)
+    if update and run.state is RunState.FAILED:
+        return Plan(Action.UPDATE, "its code and data were stored afresh", limits)
+    if fixed or code or (data and finished):
+        return Plan(Action.NEW, f"{_listed(fixed + code + data)} changed")
+    if data:
+        warning = (
+            f"{_listed(data)} changed, but run {run.number} goes on with its stored data"
+            + (" (files are read as they now are)" if changed_files else "")
+            + ". Add --new for a new run on the new data, or --update to switch this one to it."
+        )
+        return Plan(Action.CONTINUE, limits=limits, warning=warning)
+    return Plan(Action.SHOW if finished and not limits else Action.CONTINUE, limits=limits)
+
+
+def _listed(names: list[str]) -> str:
+    names = list(dict.fromkeys(names))
+    if len(names) > 6:
+        names = [*names[:5], f"{len(names) - 5} more"]
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def _changed_fixed_settings(old: Settings, new: Settings) -> list[str]:
+    differences = {
+        "the objective": (old.metric, old.mode) != (new.metric, new.mode),
+        "the search": old.search != new.search,
+        "the scheduler": old.scheduler != new.scheduler,
+        "the seed": new.seed is not None and new.seed != old.seed,
+    }
+    return [name for name, differs in differences.items() if differs]
+
+
+def _changed(old: Spec, new: Spec, kind: Ingredient) -> list[str]:
+    before, after = (spec.program.fingerprints.get(kind, {}) for spec in (old, new))
+    edited = [name for name in after if name in before and before[name] != after[name]]
+    # Names come and go with an edit elsewhere, which is then the thing to name.
+    return edited or sorted(before.keys() ^ after.keys())
+
+
+def _changed_space(old: Spec, new: Spec) -> list[str]:
+    before, after = ({p.name: identity([p.kind, list(p.args)]) for p in s.space.parameters} for s in (old, new))
+    changed = [f"the range of {name}" for name in {**before, **after} if before.get(name) != after.get(name)]
+    constants = [{key: identity(value) for key, value in s.space.template.items()} for s in (old, new)]
+    return changed or (["the search space"] if constants[0] != constants[1] else [])
+
+
+def _changed_limits(run: RunRecord, declared: Settings) -> tuple[str, ...]:
+    old = run.spec.settings
+    new = merged_settings(old, run.declared, declared)
+    return tuple(
+        f"{field.name.replace('_', ' ')} {_show(field.name, getattr(old, field.name))} → "
+        f"{_show(field.name, getattr(new, field.name))}"
+        for field in fields(Settings)
+        if getattr(old, field.name) != getattr(new, field.name)
+    )
+
+
+def _show(name: str, value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(str, value)) or "none"
+    if isinstance(value, float):
+        return quantities.show_duration(value)
+    if name == "disk_budget" and isinstance(value, int):
+        return quantities.show_size(value)
+    return "none" if value is None else str(value)

@@ -1,0 +1,88 @@
+"""One run of an experiment as plain data, apart from its trials."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from tune_magic.core.spec import Settings, Spec
+from tune_magic.core.trial import FAILED, PAUSED, PENDING, RUNNING, TrialRecord, TrialState, Worded
+
+
+class RunState(Worded):
+    RUNNING = "RUNNING"
+    PAUSED = "PAUSED"
+    INTERRUPTED = "INTERRUPTED"
+    """Never stored: it is how readers show a RUNNING run whose runner is gone."""
+    DONE = "DONE"
+    FAILED = "FAILED"
+
+
+class Hold(StrEnum):
+    """Why no new trials are being drawn."""
+
+    PAUSED = "paused"
+    DISK = "disk"
+    HALTED = "halted"
+    KILLED = "killed"
+    BUDGET = "budget"
+
+
+@dataclass
+class RunRecord:
+    number: int
+    spec: Spec
+    declared: Settings
+    """What the cell last said. It differs from `spec.settings` after `extend()`, or in a chosen seed."""
+    created: float
+    version: int = 1
+    """Of the code and data; each update raises it."""
+    state: RunState = RunState.RUNNING
+    hold: Hold | None = None
+    reason: str = ""
+    waiting: str = ""
+    """What the trials at the back of the queue are waiting for."""
+    total: int = 0
+    leases: int = 0
+    elapsed: float = 0.0
+    finished: float | None = None
+    cluster: str | None = None
+    """For display only."""
+    objective_seen: bool = False
+    overruled: bool = False
+    """The user resumed after a halt, so the early checks stay quiet until the next update."""
+    scheduler_state: Any = None
+    notices: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """Level and text, by a key that keeps each from being said twice."""
+
+    def to_json(self) -> dict[str, Any]:
+        """Everything but the spec, which seldom changes and is stored apart."""
+        return {**{k: v for k, v in vars(self).items() if k != "spec"}, "declared": self.declared.to_json()}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any], spec: Spec) -> "RunRecord":
+        run = cls(spec=spec, **data)
+        run.declared = Settings.from_json(data["declared"])
+        run.state, run.hold = RunState(data["state"]), data["hold"] and Hold(data["hold"])
+        run.notices = {key: (level, text) for key, (level, text) in data["notices"].items()}
+        return run
+
+
+def derive_state(run: RunRecord, counts: Mapping[TrialState, int]) -> RunState:
+    drawn = sum(counts.values())
+    undrawn = drawn < run.total and run.hold not in (Hold.KILLED, Hold.BUDGET)
+    if counts[RUNNING] or counts[PENDING] or (undrawn and run.hold is None):
+        return RunState.RUNNING
+    if run.hold is Hold.HALTED:
+        return RunState.FAILED
+    if counts[PAUSED] or undrawn:
+        return RunState.PAUSED
+    return RunState.FAILED if drawn and counts[FAILED] == drawn else RunState.DONE
+
+
+def explain(trial: TrialRecord, run: RunRecord) -> str:
+    """Why the trial is in its state, in words."""
+    if trial.state is not PENDING:
+        return trial.reason
+    waiting = trial.waiting or run.waiting or "waiting for a worker"
+    return f"{trial.reason}; {waiting}" if trial.reason else waiting

@@ -1,0 +1,192 @@
+"""The state machine of one run: events and commands in, changes and instructions out."""
+
+import heapq
+
+from tune_magic.core import attempts, control, quantities
+from tune_magic.core import events as ev
+from tune_magic.core.commands import Command
+from tune_magic.core.instructions import Changes, Start
+from tune_magic.core.ledger import Ledger
+from tune_magic.core.policies import SchedulerFactory, SearcherFactory
+from tune_magic.core.run import Hold, RunRecord, RunState, derive_state
+from tune_magic.core.trial import FAILED, KILLED, PAUSED, PENDING, RUNNING, Cause, Intent, TrialRecord
+
+_LONGEST_TICK = 5.0
+_SAVE_TIME_EVERY = 2.0
+_LEAST_WAITING = 4
+_MOST_UNPLACEABLE = 100
+
+
+class TrialRunner:
+    """Feed it with `handle` and `command`, then `flush`. Store the changes before acting on or showing them."""
+
+    def __init__(
+        self,
+        run: RunRecord,
+        trials: list[TrialRecord],
+        make_searcher: SearcherFactory,
+        make_scheduler: SchedulerFactory,
+    ) -> None:
+        self.ledger = Ledger(run, trials, make_searcher, make_scheduler)
+        self.run, self.trials = run, trials
+        self._saved_elapsed = run.elapsed
+
+    def handle(self, event: ev.Event, now: float) -> None:
+        ledger = self.ledger
+        self._advance(now)
+        match event:
+            case ev.AttemptEvent():
+                attempts.apply(ledger, event)
+            case ev.Tick():
+                self._enforce_deadlines()
+            case ev.Adopted():
+                self._adopt(event.cluster)
+            case ev.Draining():
+                self._drain()
+            case ev.Halted():
+                ledger.halt(event.reason)
+            case ev.DiskFull():
+                attempts.pause_for_disk(ledger, event.detail)
+            case ev.DiskFreed() if self.run.hold is Hold.DISK:
+                self._leave_disk_pause()
+            case ev.Notice() if event.text:
+                ledger.notice(event.key, event.text, event.level)
+            case ev.Notice():
+                ledger.withdraw_notice(event.key)
+
+    def command(self, command: Command, now: float) -> None:
+        self._advance(now)
+        control.apply(self.ledger, command)
+
+    def flush(self) -> Changes:
+        """Draw and start what there is room for, and hand over everything that has changed."""
+        ledger, run = self.ledger, self.run
+        if not ledger.draining:
+            self._draw()
+            self._start()
+        state = derive_state(run, ledger.counts())
+        if state is not run.state:
+            run.state = state
+            run.finished = ledger.now if state in (RunState.DONE, RunState.FAILED) else None
+            if run.hold is None:
+                run.reason = self._natural_reason()
+            ledger.changes.run = True
+        changes, ledger.changes = ledger.changes, Changes()
+        if changes.needs_commit:
+            run.scheduler_state = ledger.scheduler.state()
+            self._saved_elapsed = run.elapsed
+        return changes
+
+    def _natural_reason(self) -> str:
+        if self.run.state is RunState.FAILED:
+            return f"Every trial failed. Trial 0:\n{self.ledger.having(FAILED)[0].error}"
+        return "only paused trials are left" if self.run.state is RunState.PAUSED else ""
+
+    def _advance(self, now: float) -> None:
+        ledger = self.ledger
+        if now != ledger.now:
+            passed = min(max(now - ledger.now, 0.0), _LONGEST_TICK) if ledger.now else 0.0
+            ledger.now = now
+            ledger.clock += passed
+            if self.run.state is RunState.RUNNING:
+                self.run.elapsed += passed
+
+    def _adopt(self, cluster: str | None) -> None:
+        ledger = self.ledger
+        self.run.cluster, self.run.waiting = cluster or self.run.cluster, ""
+        ledger.draining = cluster is None
+        ledger.changes.run = True
+        for trial in ledger.having(PENDING, RUNNING):
+            ledger.release(trial, abort=False)
+            if trial.state is RUNNING:
+                ledger.requeue(trial, "its runner stopped")
+            elif trial.waiting or trial.not_before:
+                trial.waiting, trial.not_before = "", 0.0
+            ledger.touch(trial)
+
+    def _drain(self) -> None:
+        ledger = self.ledger
+        ledger.draining = True
+        for trial in [self.trials[i] for i in sorted(ledger.leased)]:
+            if trial.state is PENDING:
+                ledger.move(trial, PENDING, trial.cause, trial.reason)
+            elif not trial.intent:
+                ledger.ask_to_yield(trial, Intent(PENDING, Cause.ITSELF, "its runner shut down"), patience=None)
+
+    def _leave_disk_pause(self) -> None:
+        self.ledger.set_hold(None)
+        for trial in self.ledger.having(PAUSED):
+            if trial.cause is Cause.DISK:
+                self.ledger.requeue(trial, "there is room on the disk again")
+
+    def _enforce_deadlines(self) -> None:
+        ledger, settings = self.ledger, self.ledger.settings
+        show = quantities.show_duration
+        if settings.time_budget and control.out_of_time(ledger) and self.run.state is RunState.RUNNING:
+            reason = f"the time budget of {show(settings.time_budget)} ran out"
+            control.kill_run(ledger, Hold.BUDGET, Cause.BUDGET, reason)
+        if settings.trial_timeout or settings.stall_timeout:
+            for trial in ledger.having(RUNNING):
+                ran = trial.elapsed + ledger.clock - ledger.accrued[trial.id] - trial.allowance_from
+                if settings.trial_timeout and ran >= settings.trial_timeout:
+                    reason = f"timed out: it ran past the trial timeout of {show(settings.trial_timeout)}"
+                    ledger.move(trial, KILLED, Cause.TIMEOUT, reason)
+                elif settings.stall_timeout and ledger.clock - ledger.heard[trial.id] >= settings.stall_timeout:
+                    reason = f"timed out: no report within the stall timeout of {show(settings.stall_timeout)}"
+                    ledger.move(trial, KILLED, Cause.TIMEOUT, reason)
+        for trial in [self.trials[i] for i in sorted(ledger.cooling)]:
+            if trial.not_before <= ledger.clock:
+                ledger.cooling.remove(trial.id)
+                trial.not_before, trial.waiting = 0.0, ""
+                ledger.touch(trial)
+                heapq.heappush(ledger.queue, trial.id)
+        if self.run.elapsed - self._saved_elapsed >= _SAVE_TIME_EVERY:
+            ledger.changes.run = True
+
+    def _draw(self) -> None:
+        ledger = self.ledger
+        while self.run.hold is None and len(self.trials) < self.run.total:
+            if len(ledger.by_state[PENDING]) >= ledger.searcher.lookahead:
+                return
+            draw = ledger.searcher.suggest()
+            if draw is None:
+                return
+            ledger.add(TrialRecord(len(self.trials), draw))
+
+    def _start(self) -> None:
+        """Hand trials to the executor. A few more wait there than run, so a run widens as fast as room appears."""
+        ledger, settings = self.ledger, self.ledger.settings
+        running = len(ledger.by_state[RUNNING])
+        most = running + max(_LEAST_WAITING, running)
+        if settings.resources is None:
+            most += min(len(ledger.unplaceable), _MOST_UNPLACEABLE)  # Smaller trials may be behind these.
+        most = min(most, settings.concurrency or most)
+        while ledger.queue and len(ledger.leased) < most:
+            index = heapq.heappop(ledger.queue)
+            if index in ledger.by_state[PENDING] and index not in ledger.leased and index not in ledger.cooling:
+                self._lease(self.trials[index])
+        if settings.concurrency and running >= settings.concurrency:
+            waiting = f"waiting its turn: the concurrency limit is {settings.concurrency}"
+            if self.run.waiting != waiting:
+                self.run.waiting, ledger.changes.run = waiting, True
+
+    def _lease(self, trial: TrialRecord) -> None:
+        ledger, run = self.ledger, self.run
+        run.leases += 1
+        trial.lease = run.leases
+        ledger.leased.add(trial.id)
+        ledger.touch(trial)
+        point = trial.resume_point
+        ledger.changes.instructions.append(
+            Start(
+                trial.id,
+                trial.lease,
+                attempt=trial.attempt + 1,
+                spec=run.spec,
+                version=run.version,
+                draw=trial.draw,
+                request=ledger.settings.resources or trial.request,
+                checkpoint=point,
+                gate=ledger.scheduler.next_decision(point.iteration if point else 0),
+            )
+        )

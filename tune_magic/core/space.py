@@ -1,0 +1,147 @@
+"""A search space as plain data: its hyperparameters, and the shape of the config that they fill."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tune_magic.core import limits, plain
+from tune_magic.core.distributions import Distribution
+from tune_magic.core.errors import DeclarationError
+from tune_magic.core.plain import Opaque, Slot
+
+Draw = dict[str, Any]
+"""One value for each hyperparameter, by name. Values are plain, or `Opaque`."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: str
+    args: tuple[Any, ...]
+    conditional: bool = False
+    """Whether a trial may never reach it."""
+
+
+@dataclass(frozen=True)
+class Space:
+    parameters: tuple[Parameter, ...]
+    template: dict[Any, Any]
+    """The config, with a `Slot` for each hyperparameter."""
+
+    @property
+    def grid(self) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if parameter.kind == "grid_search"]
+
+    @property
+    def grid_size(self) -> int:
+        return math.prod(len(parameter.args) for parameter in self.grid)
+
+    @property
+    def is_random(self) -> bool:
+        return len(self.grid) < len(self.parameters)
+
+    def config(self, draw: Draw) -> dict[Any, Any]:
+        """The template filled from `draw`, less the top-level entries that `draw` has no value for."""
+        known = {key: item for key, item in self.template.items() if not isinstance(item, Slot) or item.name in draw}
+        filled: dict[Any, Any] = plain.replace_leaves(
+            known, lambda leaf: draw.get(leaf.name) if isinstance(leaf, Slot) else leaf
+        )
+        return filled
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "parameters": [[p.name, p.kind, plain.encode(list(p.args)), p.conditional] for p in self.parameters],
+            "template": plain.encode(self.template),
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Space":
+        parameters = (
+            Parameter(name, kind, tuple(plain.decode(args)), conditional)
+            for name, kind, args, conditional in data["parameters"]
+        )
+        return cls(tuple(parameters), plain.decode(data["template"]))
+
+
+def identity(value: Any) -> str:
+    """Text that is equal for equal plain values. Unlike `==`, it tells 1 from True and matches NaN."""
+    return json.dumps(plain.encode(value))
+
+
+def build_space(declared: Any, conditional: Collection[str] = ()) -> tuple[Space, dict[str, Any]]:
+    """Split a nested dictionary into a `Space` and the objects that its `Opaque` values stand for."""
+    if not isinstance(declared, Mapping):
+        raise DeclarationError(
+            "The search space must be a dictionary, such as {'lr': tune.loguniform(1e-4, 1e-1)}, "
+            f"not {type(declared).__name__}."
+        )
+    builder = _Builder(conditional)
+    template = builder.visit(dict(declared), ())
+    return Space(tuple(builder.parameters.values()), template), builder.objects
+
+
+class _Builder:
+    def __init__(self, conditional: Collection[str]) -> None:
+        self.conditional = conditional
+        self.parameters: dict[str, Parameter] = {}
+        self.objects: dict[str, Any] = {}
+        self.labels: Counter[tuple[str, str]] = Counter()
+
+    def visit(self, value: Any, path: tuple[str, ...]) -> Any:
+        if len(path) > limits.NESTING:
+            raise DeclarationError(f"The search space is nested more than {limits.NESTING} deep, under {path[0]}.")
+        if type(value) is dict and path and set(value) == {"grid_search"}:
+            value = Distribution("grid_search", tuple(value["grid_search"]))
+        if isinstance(value, Distribution):
+            return self.add(value, value.name or "/".join(path))
+        if isinstance(value, dict) and (not path or _holds_distribution(value) or plain.is_plain(value)):
+            if not plain.is_plain(tuple(value)[:1000]):
+                raise DeclarationError("The keys of a search space must be strings or numbers.")
+            return {key: self.visit(item, (*path, str(key))) for key, item in value.items()}
+        if type(value) in (list, tuple) and _holds_distribution(value):
+            return type(value)(self.visit(item, (*path, str(index))) for index, item in enumerate(value))
+        if type(value).__module__.startswith(("ray.tune.search", "optuna.distributions")):
+            raise DeclarationError(
+                f"{'/'.join(path)} is a distribution from another library. Use tune_magic's, such as tune.uniform."
+            )
+        return self.constant(value, "/".join(path))
+
+    def add(self, distribution: Distribution, name: str) -> Slot:
+        if name in self.parameters:
+            raise DeclarationError(f"Two hyperparameters are named {name}. Give one another, with name='…'.")
+        args = distribution.args
+        if distribution.kind in ("choice", "grid_search", "sample_from"):
+            if _holds_distribution(args):
+                raise DeclarationError(
+                    f"The options of {name} hold another distribution. "
+                    "Make it a hyperparameter of its own, and choose between them with an if."
+                )
+            args = tuple(self.constant(option, name) for option in args)
+        self.parameters[name] = Parameter(name, distribution.kind, args, name in self.conditional)
+        return Slot(name)
+
+    def constant(self, value: Any, owner: str) -> Any:
+        if plain.is_plain(value):
+            return plain.replace_leaves(value, plain.unwrap_scalar)
+        label = plain.label(value)
+        self.labels[owner, label] += 1
+        if (count := self.labels[owner, label]) > 1:
+            label = f"{label} #{count}"
+        key = f"{owner}={label}"
+        self.objects[key] = value
+        return Opaque(key, label)
+
+
+def _holds_distribution(value: Any) -> bool:
+    seen, todo = set(), [value]
+    while todo:
+        item = todo.pop()
+        if isinstance(item, Distribution) or (type(item) is dict and set(item) == {"grid_search"}):
+            return True
+        if isinstance(item, dict | list | tuple) and id(item) not in seen:
+            seen.add(id(item))
+            todo.extend(item.values() if isinstance(item, dict) else item)
+    return False

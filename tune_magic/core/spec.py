@@ -1,0 +1,89 @@
+"""The declaration of a run: its settings, its search space, and a description of its code and data."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from tune_magic.core import limits, resources
+from tune_magic.core.errors import DeclarationError
+from tune_magic.core.resources import Request
+from tune_magic.core.space import Space
+from tune_magic.core.stopping import StopRule
+
+Ingredient = Literal["code", "value", "data"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The stored options; `options.py` says what each means."""
+
+    samples: int = 1
+    metric: str | None = None
+    mode: str | None = None
+    steps: int | None = None
+    stop: tuple[StopRule, ...] = ()
+    time_budget: float | None = None
+    trial_timeout: float | None = None
+    stall_timeout: float | None = None
+    search: str = "random"
+    scheduler: str = "fifo"
+    resources: Request | None = resources.DEFAULT_REQUEST
+    """None when the trainable asks for its own, config by config."""
+    concurrency: int | None = None
+    checkpoint_freq: int | None = None
+    keep: int | Literal["all"] = 2
+    disk_budget: int | None = None
+    max_failures: int = 0
+    seed: int | None = None
+    fresh_process: bool | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "resources": resources.to_json(self.resources)}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Settings":
+        stop = tuple(StopRule(*rule) for rule in data["stop"])
+        return cls(**{**data, "stop": stop, "resources": resources.from_json(data["resources"])})
+
+
+@dataclass(frozen=True)
+class Program:
+    """Where the code and data are stored, and enough about them to tell later what has changed."""
+
+    archive: str
+    """The digest of the file that holds the rest together."""
+    blobs: list[str] = field(default_factory=list)
+    """Every file that it needs from the experiment's data folder, `archive` included."""
+    fingerprints: dict[Ingredient, dict[str, str]] = field(default_factory=dict)
+    """Digests, by the name that a message would use."""
+    cwd: str = "."
+    """Relative to the store."""
+    paths: list[str] = field(default_factory=list)
+    """Additions to `sys.path`, relative to `cwd`."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    settings: Settings
+    space: Space
+    program: Program
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "settings": self.settings.to_json(),
+            "space": self.space.to_json(),
+            "program": asdict(self.program),
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Spec":
+        return cls(Settings.from_json(data["settings"]), Space.from_json(data["space"]), Program(**data["program"]))
+
+
+def check_size(space: Space, samples: int) -> None:
+    planned = samples * space.grid_size
+    if planned > limits.TRIALS_PER_RUN:
+        grid = f" (a grid of {space.grid_size:,} points, {samples:,} times)" if space.grid else ""
+        raise DeclarationError(
+            f"That makes {planned:,} trials{grid}, and a run holds at most {limits.TRIALS_PER_RUN:,}. "
+            + ("Draw from the grid with tune.choice instead." if space.grid else "Ask for fewer samples.")
+        )

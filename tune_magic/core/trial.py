@@ -1,0 +1,156 @@
+"""A trial as plain data, and the moves that it may make between states."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+from tune_magic.core import plain, resources
+from tune_magic.core.resources import Request
+from tune_magic.core.space import Draw, Space
+
+Metrics = dict[str, Any]
+
+
+class Worded(StrEnum):
+    """States show as the strings that they compare equal to."""
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class TrialState(Worded):
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    PAUSED = "PAUSED"
+    DONE = "DONE"
+    PRUNED = "PRUNED"
+    KILLED = "KILLED"
+    FAILED = "FAILED"
+
+
+PENDING, RUNNING, PAUSED, DONE, PRUNED, KILLED, FAILED = TrialState
+UNFINISHED = frozenset({PENDING, RUNNING, PAUSED})
+REVIVABLE = frozenset({PAUSED, PRUNED, KILLED, FAILED})
+
+TRANSITIONS: dict[TrialState, frozenset[TrialState]] = {
+    PENDING: frozenset({RUNNING, PAUSED, KILLED, FAILED}),
+    RUNNING: frozenset({PENDING, PAUSED, DONE, PRUNED, KILLED, FAILED}),
+    PAUSED: frozenset({PENDING, KILLED}),
+    DONE: frozenset({PENDING}),  # When its limit is raised.
+    PRUNED: frozenset({PENDING}),
+    KILLED: frozenset({PENDING}),
+    FAILED: frozenset({PENDING}),
+}
+
+
+class Cause(StrEnum):
+    """What put a trial in its state, where that decides what brings it back."""
+
+    ITSELF = "itself"
+    USER = "user"
+    EXPERIMENT = "experiment"
+    DISK = "disk"
+    BUDGET = "budget"
+    TIMEOUT = "timeout"
+    SCHEDULER = "scheduler"
+    STEPS = "steps"
+    STOP = "stop"
+
+
+@dataclass(frozen=True)
+class Intent:
+    """Where a running trial goes once it has finished its step and saved a checkpoint."""
+
+    state: TrialState
+    cause: Cause
+    reason: str
+
+
+@dataclass(frozen=True)
+class CheckpointRecord:
+    iteration: int
+    path: str
+    """Relative to the experiment's folder."""
+    kind: Literal["object", "variables", "directory"]
+    files: dict[str, tuple[int, str]]
+    """Size and digest, by path within a directory. A single file has the name ''."""
+    parts: dict[str, int] = field(default_factory=dict)
+    """Sizes of the large pieces that it shares with other checkpoints, by digest."""
+    resumable: bool = True
+    """False when taken after the code below the loop: that code must run again on resume."""
+    row: Metrics = field(default_factory=dict)
+    latest: Metrics = field(default_factory=dict)
+    """`row` and `latest` are the trial's as they stood, so that going back needs no history."""
+
+    @property
+    def size(self) -> int:
+        return sum(size for size, _ in self.files.values())
+
+
+@dataclass
+class TrialRecord:
+    id: int
+    draw: Draw
+    state: TrialState = PENDING
+    cause: Cause = Cause.ITSELF
+    reason: str = ""
+    waiting: str = ""
+    """What the cluster says that it is waiting for."""
+    intent: Intent | None = None
+    lease: int | None = None
+    """The number of the attempt that the executor holds, unique in the run. Other attempts' events are stale."""
+    attempt: int = 0
+    """How many times it has really started."""
+    request: Request | None = None
+    """Its own resources, where they depend on the config."""
+    reached: list[str] = field(default_factory=list)
+    iteration: int = 0
+    row: Metrics = field(default_factory=dict)
+    latest: Metrics = field(default_factory=dict)
+    """The last value of every metric."""
+    checkpoints: list[CheckpointRecord] = field(default_factory=list)
+    error: str | None = None
+    failures: int = 0
+    crashes: int = 0
+    """In a row, with no new checkpoint and no iteration past `furthest`."""
+    furthest: int = 0
+    not_before: float = 0.0
+    elapsed: float = 0.0
+    allowance_from: float = 0.0
+    """The value of `elapsed` from which the trial timeout counts."""
+    node: str | None = None
+
+    @property
+    def resume_point(self) -> CheckpointRecord | None:
+        return next((saved for saved in reversed(self.checkpoints) if saved.resumable), None)
+
+    def visible_draw(self, space: Space) -> Draw:
+        """The draw, less the hyperparameters in branches that the trial did not take."""
+        return {
+            p.name: self.draw[p.name]
+            for p in space.parameters
+            if p.name in self.draw and (not p.conditional or p.name in self.reached)
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **vars(self),
+            "draw": plain.encode(self.draw),
+            "intent": self.intent and vars(self.intent),
+            "request": resources.to_json(self.request),
+            "checkpoints": [vars(saved) for saved in self.checkpoints],
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "TrialRecord":
+        trial = cls(**data)
+        trial.draw = plain.decode(data["draw"])
+        trial.state, trial.cause = TrialState(data["state"]), Cause(data["cause"])
+        if intent := data["intent"]:
+            trial.intent = Intent(TrialState(intent["state"]), Cause(intent["cause"]), intent["reason"])
+        trial.request = resources.from_json(data["request"])
+        trial.checkpoints = [
+            CheckpointRecord(**{**saved, "files": {name: tuple(file) for name, file in saved["files"].items()}})
+            for saved in data["checkpoints"]
+        ]
+        return trial

@@ -1,0 +1,95 @@
+"""Calling a runner, and starting one where there is none."""
+
+import fcntl
+import json
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from tune_magic.core.errors import DeclarationError, TuneError
+from tune_magic.link import home, wire
+from tune_magic.link.home import Target
+from tune_magic.link.wire import Message
+
+# The first process forks and exits, so the runner is nobody's child: Jupyter ends a kernel's children on a restart.
+# The package is looked for last where the client found it, in case it was on the client's path alone.
+_BOOT = """
+import os, sys
+target = sys.stdin.read()
+if os.fork():
+    os._exit(0)
+sys.path.append(sys.argv[1])
+from tune_magic.service.main import main
+main(target)
+"""
+_LARGEST_LOG = 1 << 20
+_START_SECONDS = 90.0
+_MOST_LAUNCHES = 4
+
+
+class Absent(Exception):
+    """The runner is not there, or is leaving, and has not answered."""
+
+
+def call_existing(runner: str, request: Message) -> Message:
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            home.private_folder(home.socket_folder())  # Requests carry the environment, so the socket must be ours.
+            connection.connect(str(home.socket_path(runner)))
+            wire.send(connection, {**request, "protocol": wire.PROTOCOL})
+            reply = wire.receive(connection)
+    except (FileNotFoundError, ConnectionError):
+        raise Absent from None
+    if reply.get("leaving"):
+        raise Absent
+    if "error" in reply:
+        raise (DeclarationError if reply.get("declaration") else TuneError)(reply["error"])
+    return reply
+
+
+def call(target: Target, request: Message, environment: dict[str, str] | None = None) -> Message:
+    """A runner that has to be started gets `environment`, or else this process's."""
+    runner = target.runner
+    deadline, launches = time.monotonic() + _START_SECONDS, 0
+    while time.monotonic() < deadline:
+        try:
+            return call_existing(runner, request)
+        except Absent:
+            if _launch_if_none(target, environment, allowed=launches < _MOST_LAUNCHES):
+                launches += 1
+                if launches > _MOST_LAUNCHES:
+                    break
+            time.sleep(0.005)
+    log = home.log_path(runner)
+    tail = "\n".join(log.read_text(errors="replace").splitlines()[-8:])
+    raise TuneError(f"The runner did not start. Its log, {log}, ends:\n{tail}")
+
+
+def _launch_if_none(target: Target, environment: dict[str, str] | None, allowed: bool) -> bool:
+    """The place's lock is taken here and inherited by the runner, so clients that start at once start one."""
+    home.private_folder(home.home())
+    with home.lock_path(target.runner).open("a+b") as place:
+        try:
+            fcntl.flock(place, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        if not allowed:
+            return True
+        log = home.log_path(target.runner)
+        if log.exists() and log.stat().st_size > _LARGEST_LOG:
+            log.replace(log.with_suffix(".old"))
+        with log.open("ab") as output:
+            subprocess.run(
+                [sys.executable, "-P", "-c", _BOOT, str(Path(__file__).parents[2]), "tune_magic-runner"],
+                input=json.dumps({**asdict(target), "lock": place.fileno()}).encode(),
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                pass_fds=[place.fileno()],
+                env=environment,
+                check=False,
+            )
+    return True

@@ -1,0 +1,220 @@
+"""Finding the distributions in a cell, naming them, and evaluating their arguments in the kernel."""
+
+import ast
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import tune_magic
+from tune_magic.core.distributions import CONSTRUCTORS, Distribution
+from tune_magic.core.errors import DeclarationError
+from tune_magic.notebook.names import bindings
+from tune_magic.notebook.syntax import Body
+from tune_magic.packing import bytecode
+from tune_magic.worker.cell import span
+
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_CASTS = ("int", "float", "bool", "str", "round", "list", "tuple")
+_LITERAL = (ast.Constant, ast.Tuple, ast.List, ast.Set, ast.Dict, ast.UnaryOp, ast.BinOp, ast.Name)
+
+
+@dataclass
+class Hyperparameters:
+    space: dict[str, Distribution] = field(default_factory=dict)
+    sites: dict[str, list[int]] = field(default_factory=dict)
+    conditional: set[str] = field(default_factory=set)
+
+
+def find_hyperparameters(body: Body) -> Hyperparameters:
+    calls = [call for name, call in body.our_calls() if name in CONSTRUCTORS]
+    found, evaluator = Hyperparameters(), _Evaluator(body, calls)
+    for call in calls:
+        _check_place(body, call, calls)
+    for call in calls:
+        distribution = evaluator.evaluate(call)
+        name = distribution.name or _name_from_place(body, call)
+        if name is None:
+            raise body.refusal(
+                call, f"This {distribution.kind} needs a name. Assign it straight to a variable, or add name='…'."
+            )
+        if name in found.space:
+            raise body.refusal(
+                call,
+                f"Two hyperparameters are named {name}: this one, and one on line {found.sites[name][0]}. "
+                "Tell them apart with name='…', or assign one to a variable and use it twice.",
+            )
+        found.space[name], found.sites[name] = replace(distribution, name=name), span(call)
+        if _is_conditional(body, call):
+            found.conditional.add(name)
+    return found
+
+
+def _check_place(body: Body, call: ast.Call, calls: list[ast.Call]) -> None:
+    for parent, child in body.ancestors(call):
+        if parent in calls:
+            raise body.refusal(
+                call,
+                "The arguments of a distribution cannot depend on another hyperparameter. "
+                "Use an if, or tune.sample_from(lambda config: …).",
+            )
+        once = isinstance(parent, ast.For) and (child is parent.iter or child in parent.orelse)
+        if isinstance(parent, _COMPREHENSIONS):
+            once = any(node is call for node in ast.walk(parent.generators[0].iter))
+        if isinstance(parent, (ast.For, ast.AsyncFor, ast.While, *_COMPREHENSIONS)) and not once:
+            raise body.refusal(
+                call,
+                "A distribution inside a loop or comprehension could mean one value or many. "
+                "Assign it to a variable above the loop.",
+            )
+
+
+def _is_conditional(body: Body, call: ast.Call) -> bool:
+    for parent, child in body.ancestors(call):
+        if isinstance(parent, ast.If | ast.IfExp) and child is not parent.test:
+            return True
+        if isinstance(parent, ast.BoolOp) and child is not parent.values[0]:
+            return True
+        if isinstance(parent, (ast.match_case, ast.ExceptHandler)):
+            return True
+        if isinstance(parent, _FUNCTIONS) and child is not parent.args:
+            return True
+    return False
+
+
+def _name_from_place(body: Body, call: ast.Call) -> str | None:
+    """Arithmetic on the way gives no name: `lr = 10 ** uniform(…)` would show an exponent under the name lr."""
+    for parent, child in body.ancestors(call):
+        match parent:
+            case ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target) | ast.NamedExpr(target=target):
+                return _name_of(target) if child is parent.value else None
+            case ast.keyword(arg=name):
+                return name
+            case ast.Dict(keys=keys, values=values) if child in values:
+                key = keys[values.index(child)]
+                return str(key.value) if isinstance(key, ast.Constant) else None
+            case ast.arguments():
+                positional = [*parent.posonlyargs, *parent.args][::-1]
+                pairs = [*zip(positional, parent.defaults[::-1], strict=False)]
+                pairs += [
+                    (arg, value) for arg, value in zip(parent.kwonlyargs, parent.kw_defaults, strict=True) if value
+                ]
+                return next((arg.arg for arg, value in pairs if value is child), None)
+            case ast.Tuple(elts=items) | ast.List(elts=items) if child in items:
+                outer = body.parents[parent]
+                if isinstance(outer, ast.Assign) and isinstance(targets := outer.targets[0], ast.Tuple | ast.List):
+                    return _name_of(targets.elts[items.index(child)]) if len(targets.elts) == len(items) else None
+            case ast.IfExp() if child is not parent.test:
+                continue
+            case ast.Call(func=function) if child is function or getattr(function, "id", None) in _CASTS:
+                continue
+            case _:
+                return None
+    return None
+
+
+def _name_of(target: ast.expr) -> str | None:
+    match target:
+        case ast.Name(id=name) | ast.Attribute(attr=name) | ast.Subscript(slice=ast.Constant(value=str(name))):
+            return name
+    return None
+
+
+class _Evaluator:
+    def __init__(self, body: Body, calls: list[ast.Call]) -> None:
+        self._body, self._calls = body, calls
+        self._bindings: dict[str, list[Any]] = {}
+        for name, statement in bindings(body.tree.body):
+            self._bindings.setdefault(name, []).append(statement)
+
+    def evaluate(self, call: ast.Call) -> Distribution:
+        scope = {**self._body.namespace, "tune": tune_magic}
+        code = compile(ast.Expression(call), self._body.filename, "eval", dont_inherit=True)
+        local = self._local_names(call)
+        try:
+            for name in bytecode.global_reads(code):
+                if name in local:
+                    raise self._unknown(call, name, f"{name} belongs to the function around it")
+                self._provide(name, call, call, scope)
+            try:
+                distribution: Distribution = eval(code, scope)
+            except DeclarationError as error:
+                raise self._body.refusal(call, str(error)) from None
+        except DeclarationError:
+            raise
+        except Exception as error:
+            raise self._body.refusal(call, f"{type(error).__name__}: {error}") from None
+        return distribution
+
+    def _local_names(self, call: ast.Call) -> set[str]:
+        names: set[str] = set()
+        for parent, child in self._body.ancestors(call):
+            if isinstance(parent, _FUNCTIONS) and child is not parent.args:
+                names.update(node.arg for node in ast.walk(parent.args) if isinstance(node, ast.arg))
+            if isinstance(parent, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) and child in parent.body:
+                names.update(name for name, node in bindings(parent.body) if not self._is_outer_import(name, node))
+        return names
+
+    def _is_outer_import(self, name: str, node: ast.AST) -> bool:
+        """`import tune_magic as tune` inside a function changes nothing."""
+        return name == "tune" and isinstance(node, ast.Import)
+
+    def _provide(self, name: str, user: ast.expr | ast.stmt, call: ast.Call, scope: dict[str, Any]) -> None:
+        """Put in `scope` the value that `name` has where `user` stands, if it is the cell that sets it."""
+        in_function = any(isinstance(parent, _FUNCTIONS) for parent, _ in self._body.ancestors(user))
+        place = (user.lineno, user.col_offset)
+        earlier = [s for s in self._bindings.get(name, ()) if in_function or (s.end_lineno, s.end_col_offset) <= place]
+        around = [parent for parent, _ in self._body.ancestors(user) if isinstance(parent, ast.With)]
+        if any(statement in around for statement in self._bindings.get(name, ())):
+            raise self._unknown(call, name, f"{name} is set while the trial runs")
+        if any(self._is_drawn(statement, set()) for statement in earlier):
+            raise self._body.refusal(
+                call,
+                f"The arguments of a distribution cannot depend on another hyperparameter, and {name} does. "
+                "Use tune.sample_from(lambda config: …), or draw a fraction and scale it.",
+            )
+        if not earlier:
+            return
+        statement = earlier[-1]
+        is_import = isinstance(statement, ast.Import | ast.ImportFrom)
+        if not is_import and not (len(earlier) == 1 and statement in self._body.tree.body and _is_literal(statement)):
+            raise self._unknown(call, name, f"{name} is computed on line {statement.lineno}")
+        if not is_import and self._is_changed_in_place(name, statement, place):
+            raise self._unknown(call, name, f"{name} may be changed after line {statement.lineno}")
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                self._provide(node.id, statement, call, scope)
+        exec(compile(ast.Module([statement], []), self._body.filename, "exec", dont_inherit=True), scope)
+
+    def _is_changed_in_place(self, name: str, statement: ast.stmt, before: tuple[int, int]) -> bool:
+        """As in `sizes.append(64)` or `sizes[0] = 8`."""
+        for node in ast.walk(self._body.tree):
+            if isinstance(node, ast.Name) and node.id == name and statement.lineno < node.lineno < before[0]:
+                use = self._body.parents[node]
+                is_method = isinstance(use, ast.Attribute) and isinstance(
+                    self._body.parents[self._body.parents[use]], ast.Expr
+                )
+                if is_method or isinstance(getattr(use, "ctx", None), ast.Store | ast.Del):
+                    return True
+        return False
+
+    def _is_drawn(self, statement: ast.AST, seen: set[ast.AST]) -> bool:
+        if statement in seen or not isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
+            return False
+        seen.add(statement)
+        nodes = list(ast.walk(statement))
+        read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+        sources = [other for name in read for other in self._bindings.get(name, ()) if other.lineno < statement.lineno]
+        return any(node in self._calls for node in nodes) or any(self._is_drawn(other, seen) for other in sources)
+
+    def _unknown(self, call: ast.Call, name: str, why: str) -> DeclarationError:
+        return self._body.refusal(
+            call,
+            "The arguments of a distribution are evaluated before any trial runs, from notebook variables and this "
+            f"cell's imports and literal constants, but {why}. Define {name} in an earlier cell.",
+        )
+
+
+def _is_literal(statement: ast.AST) -> bool:
+    if not isinstance(statement, ast.Assign | ast.AnnAssign) or statement.value is None:
+        return False
+    return all(isinstance(node, _LITERAL) for node in ast.walk(statement.value) if isinstance(node, ast.expr))

@@ -1,0 +1,195 @@
+"""The magic line, as people type and paste it."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tune_magic.core.errors import DeclarationError, did_you_mean, nearest
+from tune_magic.core.options import BY_SPELLING, OPTIONS, Option
+
+_DASHES = r"\-\u2010-\u2015\u2212"
+_FLAG = re.compile(rf"[{_DASHES}]{{1,3}}([A-Za-z][\w{_DASHES}]*)(?:=(.*))?", re.DOTALL)
+_KEYWORD = re.compile(r"([a-z_]+)=(?!=)(.*)", re.DOTALL)
+_CLOSERS = {"'": "'", '"': '"', "\u2018": "\u2019\u2018", "\u2019": "\u2019", "\u201c": "\u201d\u201c"}
+_CLOSERS |= {"\u201d": "\u201d", "\u201e": "\u201c\u201d"}
+_DOLLAR = re.compile(r"\$(?:\{(\w+)\}|([^\W\d]\w*))")
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
+_SPACED = ("stop", "time_budget", "trial_timeout", "stall_timeout", "memory", "disk_budget")
+"""Options whose value may be typed in several words: `accuracy >= 0.9`, `10 min`, `4 GB`."""
+
+
+@dataclass
+class Line:
+    words: list[str] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+    last_flag: dict[int, str] = field(default_factory=dict)
+    """For each word, the flag and value just before it, in case the word was meant as more of that value."""
+
+
+@dataclass(frozen=True)
+class _Token:
+    text: str
+    literal: bool
+    """It began with a quote or an expansion, so it is never a flag."""
+
+
+def join_continued(line: str, cell: str) -> tuple[str, str]:
+    """Move the options that run on into the cell up to the line. Blank lines take their place, to keep the numbers."""
+    rows = cell.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    pieces = [line.rstrip()]
+    for index, row in enumerate(rows):
+        if not pieces[-1].endswith("\\") and not re.match(r"\s*(--|[\u2013\u2014]-?)[a-z]", row):
+            break
+        pieces[-1] = pieces[-1].removesuffix("\\")
+        pieces.append(row.rstrip())
+        rows[index] = ""
+    return "\n".join(pieces), "\n".join(rows)
+
+
+def parse_line(text: str, namespace: dict[str, Any]) -> Line:
+    tokens = list(_tokens(text.translate(_INVISIBLE), namespace))
+    line, previous = Line(), ""
+    while tokens:
+        token = tokens.pop(0)
+        flag = _as_flag(token)
+        if flag is None:
+            line.last_flag[len(line.words)] = previous
+            line.words.append(token.text)
+            previous = ""
+            continue
+        option, value = _look_up(flag[0]), flag[1]
+        if option.placeholder is None:
+            if value not in (None, "True", "true", "False", "false"):
+                raise DeclarationError(f"{option.flag} takes no value.")
+            line.options[option.name], previous = value not in ("False", "false"), ""
+            continue
+        if not value and tokens and tokens[0] == _Token("=", False):
+            tokens.pop(0)
+        if not value:
+            if not tokens or _as_flag(tokens[0], keywords=False):
+                raise DeclarationError(f"{option.flag} needs a value: {option.flag} {option.placeholder}")
+            value = tokens.pop(0).text
+        while option.name in _SPACED and tokens and not _as_flag(tokens[0]) and _continues(value, tokens[0].text):
+            value += f" {tokens.pop(0).text}"
+        _set(line.options, option, value, namespace)
+        previous = f"{option.flag} {value}"
+    return line
+
+
+def _continues(value: str, word: str) -> bool:
+    is_unit = re.fullmatch(r"(?i)[kmgt]i?b?|m?s|secs?|seconds?|mins?|minutes?|h|hrs?|hours?|d|days?|\d+[hms]", word)
+    return bool(is_unit) or word[:1] in tuple("<>=≥≤") or value[-1:] in tuple("<>=≥≤")
+
+
+def _as_flag(token: _Token, keywords: bool = True) -> tuple[str, str | None] | None:
+    if token.literal:
+        return None
+    found = _FLAG.fullmatch(token.text)
+    if not found and keywords and (keyword := _KEYWORD.fullmatch(token.text)) and keyword[1] in BY_SPELLING:
+        found = keyword  # `samples=20`, as in Python.
+    return (found[1], found[2]) if found else None
+
+
+def _look_up(typed: str) -> Option:
+    key = re.sub(f"[{_DASHES}]", "_", typed).lower()
+    if key in BY_SPELLING:
+        return BY_SPELLING[key]
+    if key in ("h", "help"):
+        raise DeclarationError("For help, run %%tune? in a cell of its own.")
+    starts = [spelling for spelling in OPTIONS if spelling.startswith(key) and len(key) > 2]
+    match = nearest(key, starts or BY_SPELLING, cutoff=0 if starts else 0.6)
+    hint = f"Did you mean {BY_SPELLING[match].flag}?" if match else "%%tune? lists them."
+    raise DeclarationError(f"There is no option --{typed}. {hint}")
+
+
+def _set(options: dict[str, Any], option: Option, text: str, namespace: dict[str, Any]) -> None:
+    value: Any = text if option.name == "store" else text.removesuffix(",")
+    if option.variable:
+        value = look_up_variable(value, option.flag, namespace)
+    elif option.name == "stop" and value.isidentifier() and value in namespace:
+        value = namespace[value]
+    try:
+        value = option.read(value, option.flag)
+    except DeclarationError as error:
+        if isinstance(value, str) and value.isidentifier() and value in namespace:
+            raise DeclarationError(f"{error} For the value of that variable, write {option.flag} ${value}.") from None
+        raise
+    if option.name in options:
+        if option.name != "stop" or callable(value) or callable(options["stop"]):
+            raise DeclarationError(f"{option.flag} is given twice.")
+        value = options["stop"] + value
+    options[option.name] = value
+
+
+def look_up_variable(text: str, flag: str, namespace: dict[str, Any]) -> Any:
+    """The value of a name such as `train` or `models.train`."""
+    first, *attributes = text.split(".")
+    if not all(part.isidentifier() for part in (first, *attributes)):
+        raise DeclarationError(f"{flag} takes the name of a variable, with no $ or braces, not {text!r:.60}.")
+    if first not in namespace:
+        hint = did_you_mean(first, namespace) or " Run the cell that defines it first."
+        raise DeclarationError(f"{flag} names {first}, which is not defined.{hint}")
+    value = namespace[first]
+    for attribute in attributes:
+        if not hasattr(value, attribute):
+            raise DeclarationError(
+                f"{flag} names {text}, but there is no {attribute}.{did_you_mean(attribute, dir(value))}"
+            )
+        value = getattr(value, attribute)
+    return value
+
+
+def _tokens(text: str, namespace: dict[str, Any]) -> Iterator[_Token]:
+    """Split as a shell would. `$n` and `{n}` expand within their word, so a value with spaces stays one value."""
+    at = 0
+    while at < len(text):
+        if text[at].isspace():
+            at += 1
+            continue
+        if text[at] == "#":
+            at = text.find("\n", at) if "\n" in text[at:] else len(text)
+            continue
+        word, closers, literal = "", "", text[at] in (*_CLOSERS, "$", "{")
+        while at < len(text) and (closers or not text[at].isspace()):
+            character = text[at]
+            if closers and character in closers:
+                closers, at = "", at + 1
+            elif not closers and character in _CLOSERS:
+                closers, at = _CLOSERS[character], at + 1
+            elif text[at : at + 2] in ("$$", "{{", "}}") or (not closers and text[at : at + 2] == "\\ "):
+                word, at = word + text[at + 1], at + 2
+            elif character == "$" and (found := _DOLLAR.match(text, at)):
+                word, at = word + _variable(found[1] or found[2], namespace), found.end()
+            elif character == "{":
+                expanded, at = _expression(text, at, namespace)
+                word += expanded
+            else:
+                word, at = word + character, at + 1
+        if closers:
+            raise DeclarationError(f"A quote is not closed: {closers[0]}{word}")
+        yield _Token(word, literal)
+
+
+def _variable(name: str, namespace: dict[str, Any]) -> str:
+    if name in namespace:
+        return str(namespace[name])
+    if name in os.environ:
+        return os.environ[name]
+    raise DeclarationError(f"${name} is not defined.{did_you_mean(name, namespace)}")
+
+
+def _expression(text: str, start: int, namespace: dict[str, Any]) -> tuple[str, int]:
+    depth = 0
+    for end in range(start, len(text)):
+        depth += {"{": 1, "}": -1}.get(text[end], 0)
+        if depth == 0:
+            source = text[start : end + 1]
+            if re.match(r"\{\s*['\"][^'\"]*['\"]\s*:", source):
+                raise DeclarationError(f"Put the dictionary {source} in a variable, and give that variable's name.")
+            try:
+                return str(eval(f"f'''{source}'''", namespace)), end + 1
+            except Exception as error:
+                raise DeclarationError(f"{source} cannot be worked out: {type(error).__name__}: {error}") from None
+    raise DeclarationError(f"A brace is not closed: {text[start:]}")

@@ -1,0 +1,103 @@
+"""`%%tune` and `%tune`."""
+
+import builtins
+import keyword
+import sys
+import unicodedata
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
+
+from tune_magic.core.errors import DeclarationError, did_you_mean
+from tune_magic.core.options import check_name
+from tune_magic.notebook.help import HELP, VERBS, completions
+from tune_magic.notebook.line import Line, join_continued, parse_line
+
+if TYPE_CHECKING:
+    from tune_magic.client.experiment import Experiment
+
+
+@magics_class
+class TuneMagics(Magics):
+    # The client and the panel are imported on first use, which keeps %load_ext quick.
+
+    @no_var_expand
+    @line_cell_magic
+    def tune(self, line: str, cell: str | None = None) -> None:
+        if cell is not None:
+            line, cell = join_continued(line, cell)
+        parsed = parse_line(line, self._namespace)
+        if cell is not None:
+            self._start(parsed, cell)
+            return
+        verb = parsed.words[0].lower() if parsed.words else "list"
+        if verb not in VERBS:
+            hint = did_you_mean(verb, VERBS) or f" To see an experiment, use %tune show {parsed.words[0]}."
+            if parsed.options.keys() - {"store"}:
+                hint = " To tune a cell, start it with %%tune, with two % signs, on its very first line."
+            raise DeclarationError(f"%tune has no verb {verb}.{hint}")
+        if verb == "run":
+            if "run" not in parsed.options and len(parsed.words) == 2:
+                parsed.options["run"] = parsed.words[1]
+            self._start(Line(parsed.words[1:], parsed.options, {k - 1: v for k, v in parsed.last_flag.items()}), "")
+            return
+        from tune_magic.notebook.verbs import carry_out
+
+        if experiment := carry_out(verb, parsed.words[1:], parsed.options):
+            self._bind(experiment)
+
+    tune.__doc__ = HELP
+
+    @property
+    def _namespace(self) -> dict[str, Any]:
+        assert self.shell
+        namespace: dict[str, Any] = self.shell.user_ns
+        return namespace
+
+    def _start(self, line: Line, cell: str) -> None:
+        from tune_magic.notebook.compiler import declare_cell
+        from tune_magic.ui.display import show_experiment
+
+        outcome = declare_cell(_name_in(line), cell, line.options, self._namespace).submit()
+        experiment = outcome.experiment
+        print(outcome.message)
+        if outcome.warning:
+            print(f"Warning: {outcome.warning}", file=sys.stderr)
+        if obstacle := self._bind(experiment):
+            print(f"{obstacle}, so the experiment is not bound to it. Use tune.get_experiment({experiment.name!r}).")
+        refresh = show_experiment(experiment._handle)
+        if line.options.get("wait"):
+            try:
+                experiment._wait(None, progress=None)
+            finally:
+                refresh()
+
+    def _bind(self, experiment: "Experiment") -> str | None:
+        """Returns what stood in the way, if anything did."""
+        name = unicodedata.normalize("NFKC", experiment.name)  # As Python reads identifiers.
+        if not name.isidentifier() or keyword.iskeyword(name):
+            return f"{name} cannot be a variable's name"
+        held = self._namespace.get(name, getattr(builtins, name, experiment))
+        if not isinstance(held, type(experiment)):
+            return f"The name {name} holds something else ({type(held).__name__})"
+        self._namespace[name] = experiment
+        return None
+
+
+def _name_in(line: Line) -> str:
+    if not line.words:
+        raise DeclarationError("Name the experiment first: %%tune NAME --max accuracy")
+    if len(line.words) > 1:
+        flag, _, value = line.last_flag[1].partition(" ")
+        hint = (
+            f'A value with spaces needs quotes: {flag} "{value} {line.words[1]}"' if flag else "Options start with --."
+        )
+        raise DeclarationError(f"What is {line.words[1]!r}? The experiment is named {line.words[0]} already. {hint}")
+    return check_name(line.words[0])
+
+
+def register(shell: Any) -> None:
+    shell.register_magics(TuneMagics)
+    shell.set_hook(
+        "complete_command", lambda _, event: completions(event.text_until_cursor) or None, re_key=r"^\s*%%?tune\s"
+    )

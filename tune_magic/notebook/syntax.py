@@ -1,0 +1,86 @@
+"""Parsing a cell's body, and pointing at its lines. Numbers count the magic line, as the editor's do."""
+
+import ast
+import re
+import textwrap
+import types
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import tune_magic
+from tune_magic.core.errors import DeclarationError
+
+_IPYTHON = re.compile(r"\s*(?:[\w., ]+=\s*)?([%!])|\s*\?|.*\w\?\??\s*$")
+
+
+class Body:
+    def __init__(self, name: str, cell: str, namespace: dict[str, Any]) -> None:
+        self.filename = f"<%%tune {name}>"
+        self.source = "\n" + textwrap.dedent(cell)
+        self.namespace = namespace
+        try:
+            self.tree = ast.parse(self.source, self.filename)
+            with warnings.catch_warnings(action="ignore"):
+                compile(self.tree, self.filename, "exec", dont_inherit=True)
+        except SyntaxError as error:
+            raise self._syntax_error(error) from None
+        except ValueError as error:
+            raise DeclarationError(f"The cell cannot be read: {error}.") from None
+        self.parents = {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+        self._ours = self._find_our_names()
+
+    def _syntax_error(self, error: SyntaxError) -> DeclarationError:
+        line = error.lineno or 2
+        if re.search("await. outside|outside( of an)? async", error.msg):
+            return self.refusal(line, "await works only inside an async function here. Call one with asyncio.run(…).")
+        if found := _IPYTHON.match(self._text(line)):
+            if found[1] == "!":
+                return self.refusal(line, "A trial has no IPython, so no ! commands. Use subprocess.run(…).")
+            return self.refusal(line, "A trial has no IPython, so no magics. Move this line to another cell.")
+        return self.refusal(line, f"{type(error).__name__}: {error.msg}")
+
+    def _text(self, line: int) -> str:
+        return "".join(self.source.split("\n")[line - 1 : line])
+
+    def refusal(self, where: int | ast.expr | ast.stmt, why: str) -> DeclarationError:
+        line = where if isinstance(where, int) else where.lineno
+        return DeclarationError(f"Line {line} of the cell: {self._text(line).strip()}\n{why}")
+
+    def ancestors(self, node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
+        """Each enclosing node, innermost first, with the child through which it was reached."""
+        while node in self.parents:
+            yield self.parents[node], node
+            node = self.parents[node]
+
+    def _find_our_names(self) -> dict[str, str]:
+        """What the cell's names for our package and its functions stand for. The package itself is ''."""
+        names = {"tune": ""}
+        for used in {node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name)} - {"tune"}:
+            value = self.namespace.get(used)
+            if value is tune_magic:
+                names[used] = ""
+            elif isinstance(value, types.FunctionType) and str(value.__module__).startswith("tune_magic."):
+                names[used] = value.__name__
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                module = getattr(node, "module", None)
+                for alias in node.names:
+                    bound = alias.asname or alias.name
+                    if module == "tune_magic" or (module is None and alias.name == "tune_magic"):
+                        names[bound] = alias.name if module else ""
+                    elif bound == "tune":
+                        raise self.refusal(node, "In this cell, tune is tune_magic already. Remove this import.")
+                    else:
+                        names.pop(bound, None)
+        return names
+
+    def our_calls(self) -> Iterator[tuple[str, ast.Call]]:
+        """Calls of our functions, by the function's name, in the order in which they are written."""
+        calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))
+        for call in sorted(calls, key=lambda node: (node.lineno, node.col_offset)):
+            match call.func:
+                case ast.Attribute(value=ast.Name(id=owner), attr=name) if self._ours.get(owner) == "":
+                    yield name, call
+                case ast.Name(id=alias) if self._ours.get(alias):
+                    yield self._ours[alias], call

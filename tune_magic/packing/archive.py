@@ -1,0 +1,96 @@
+"""The file that holds a run's code, or a checkpoint.
+
+It is a signature, the length of a JSON header, that header, and the small pieces. Large pieces are files of their
+own, named by content, so each is stored once however many archives use it.
+"""
+
+import json
+import mmap
+import struct
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tune_magic.packing import streams
+from tune_magic.packing.streams import Piece, Stream
+
+_SIGNATURE = b"tune_magic pack\n"
+_LENGTH = struct.Struct("<Q")
+SHARE_FROM = 128 << 10
+_MAP_FROM = 8 << 20
+"""A mapping holds a file descriptor, so it is kept for pieces large enough to be worth one."""
+
+
+@dataclass(frozen=True)
+class Packed:
+    file: Piece
+    parts: dict[str, Piece]
+
+
+def pack(sections: Mapping[str, Stream], meta: Mapping[str, Any], share_from: int = SHARE_FROM) -> Packed:
+    inline: list[Any] = []
+    parts: dict[str, Piece] = {}
+    offset = 0
+
+    def place(piece: Piece) -> str | list[int]:
+        nonlocal offset
+        if piece.size >= share_from:
+            parts[piece.digest] = piece
+            return piece.digest
+        inline.extend(piece.chunks)
+        offset += piece.size
+        return [offset - piece.size, piece.size]
+
+    index = {
+        name: {
+            "segments": {key: place(piece) for key, piece in stream.segments.items()},
+            "buffers": [place(piece) for piece in stream.buffers],
+        }
+        for name, stream in sections.items()
+    }
+    header = json.dumps({"meta": meta, "sections": index}).encode()
+    return Packed(Piece([_SIGNATURE, _LENGTH.pack(len(header)), header, *inline]), parts)
+
+
+class Archive:
+    """Opens a file that has passed its checksum. `find_part` gives the verified file for a digest."""
+
+    def __init__(self, path: Path, find_part: Callable[[str], Path]) -> None:
+        data = memoryview(path.read_bytes())
+        start = len(_SIGNATURE) + _LENGTH.size
+        (length,) = _LENGTH.unpack_from(data, len(_SIGNATURE))
+        header = json.loads(bytes(data[start : start + length]))
+        self.meta: dict[str, Any] = header["meta"]
+        self._sections = header["sections"]
+        self._inline = data[start + length :]
+        self._find_part = find_part
+
+    def parts(self) -> set[str]:
+        return {
+            place
+            for section in self._sections.values()
+            for place in (*section["segments"].values(), *section["buffers"])
+            if isinstance(place, str)
+        }
+
+    def load(
+        self, section: str, namespace: dict[str, Any], definitions: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Unpickle a section. This runs whatever its author put in it."""
+        index = self._sections[section]
+        segments = {name: self._read(place) for name, place in index["segments"].items()}
+        return streams.load(segments, map(self._read, index["buffers"]), namespace, definitions or {})
+
+    def _read(self, place: str | list[int]) -> Any:
+        if not isinstance(place, str):
+            return bytearray(self._inline[place[0] : place[0] + place[1]])
+        path = self._find_part(place)
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            if size >= _MAP_FROM:
+                # Copy on write: a node's trials share the pages, and one that writes gets its own.
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            data = bytearray(size)
+            file.readinto(data)
+            return data

@@ -1,0 +1,176 @@
+"""Digests of objects by content, the same in every process.
+
+A pickle will not do: its bytes depend on set order, on which strings are one object, on file names and line
+numbers, and on padding in memory. This walks the same reductions as the pickler and leaves those out.
+"""
+
+import io
+import marshal
+import pickle
+import sys
+import types
+import typing
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import PosixPath, PurePosixPath
+from typing import Any
+
+from tune_magic.core import plain
+from tune_magic.core.digests import digest, digest_text
+from tune_magic.core.distributions import Distribution
+from tune_magic.packing import bytecode
+from tune_magic.packing.pickler import Pickler, Scope
+
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_CLASS_NOISE = {"__module__", "__slotnames__", "__firstlineno__", "__static_attributes__", "_abc_impl", "__doc__"}
+
+
+def is_plain_value(value: Any) -> bool:
+    """Whether `value` is a setting, such as a number, a path or a short list, as opposed to data."""
+    return plain.is_plain(value, (*_ATOMS, range, PosixPath, PurePosixPath), (list, tuple, set, frozenset))
+
+
+def is_code(value: Any) -> bool:
+    return isinstance(value, type | types.ModuleType) or (callable(value) and hasattr(value, "__qualname__"))
+
+
+@dataclass
+class Fingerprint:
+    content: str = ""
+    """Functions and classes count by name alone here."""
+    code: list[str] = field(default_factory=list)
+    """Digests of the functions and classes inside that are stored by value."""
+    data: list[str] = field(default_factory=list)
+    """Digests of the objects that this code holds in closures, defaults and attributes."""
+    functions: list[types.FunctionType] = field(default_factory=list)
+    classes: list[type] = field(default_factory=list)
+    modules: set[str] = field(default_factory=set)
+    """What loading it, or calling it, imports."""
+    holds_distribution: bool = False
+
+    @property
+    def whole(self) -> str:
+        return digest_text(repr((self.content, self.code, self.data)))
+
+
+def fingerprint(value: Any, scope: Scope) -> Fingerprint:
+    """Raises whatever pickling `value` would."""
+    walker = _Walker(scope)
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit * 3)  # A level costs more frames here than in the pickler.
+    try:
+        walker.found.content = walker.walk(value)
+    finally:
+        sys.setrecursionlimit(limit)
+    return walker.found
+
+
+class _Walker:
+    def __init__(self, scope: Scope) -> None:
+        self.found = Fingerprint()
+        self._scope = scope
+        self._pickler = Pickler(io.BytesIO(), scope, lambda _: None)
+        self._array_type = getattr(sys.modules.get("numpy"), "ndarray", ())
+        self._memo: dict[int, tuple[Any, str]] = {}
+
+    def walk(self, value: Any) -> str:
+        kind = type(value)
+        if kind in _ATOMS:
+            return digest([marshal.dumps(value, 2)])  # Later versions record which strings are interned.
+        if known := self._memo.get(id(value)):
+            return known[1]
+        self._memo[id(value)] = value, "cycle"
+        result = self._visit(value, kind)
+        self._memo[id(value)] = value, result
+        return result
+
+    def _all(self, tag: str, items: Iterable[Any]) -> str:
+        items = list(items)
+        if _ATOMS.issuperset(map(type, items)):
+            return digest([tag.encode(), marshal.dumps(items, 2)])
+        return digest_text(tag + "".join([self.walk(item) for item in items]))
+
+    def _visit(self, value: Any, kind: type) -> str:
+        if kind in (list, tuple):
+            return self._all(kind.__name__, value)
+        if kind is dict:
+            return self._all("dict", [*value, *value.values()])
+        if kind in (set, frozenset):
+            return self._set(value)
+        if kind in (bytearray, pickle.PickleBuffer):
+            return digest([pickle.PickleBuffer(value).raw()])
+        if kind is self._array_type:
+            return self._array(value)
+        if kind is types.CodeType:
+            return self.walk(bytecode.meaning(value))
+        if kind is typing.TypeVar:
+            return self.walk(value.__name__)
+        if isinstance(value, types.ModuleType):
+            self.found.modules.add(value.__name__)
+            return self._all("module", [value.__name__])
+        self.found.holds_distribution |= kind is Distribution
+        return self._reduced(value, kind)
+
+    def _set(self, items: Iterable[Any]) -> str:
+        code, data = self.found.code, self.found.data
+        code_from, data_from = len(code), len(data)
+        result = self._all("set", sorted([self.walk(item) for item in items]))
+        code[code_from:], data[data_from:] = sorted(code[code_from:]), sorted(data[data_from:])
+        return result
+
+    def _array(self, array: Any) -> str:
+        if array.dtype.names:
+            body = "".join(self._array(array[name]) for name in array.dtype.names)  # Skips the padding.
+        elif array.dtype.hasobject:
+            body = self._all("objects", array.ravel().tolist())
+        elif array.flags.forc or array.ndim < 2:
+            body = digest([array.ravel(order="A").view("u1")]) + str(array.flags.c_contiguous)
+        else:
+            rows = max(1, (16 << 20) // max(1, array[:1].nbytes))
+            body = digest(array[at : at + rows].ravel().view("u1") for at in range(0, len(array), rows)) + "True"
+        return digest_text(f"array{array.dtype}{array.shape}{body}")
+
+    def _reduced(self, value: Any, kind: type) -> str:
+        reduced = self._pickler.reducer_override(value)
+        is_definition = kind is types.FunctionType or issubclass(kind, type)
+        if reduced is NotImplemented and not is_definition:
+            reducer = self._pickler.dispatch_table.get(kind)
+            reduced = reducer(value) if reducer else value.__reduce_ex__(5)
+        if reduced is NotImplemented or isinstance(reduced, str):
+            module = getattr(value, "__module__", None) or ""
+            self.found.modules.add(module)
+            return self._all("global", [module, reduced if isinstance(reduced, str) else value.__qualname__])
+        if is_definition and len(reduced) > 2:
+            code = self._function(value) if kind is types.FunctionType else self._class(value, reduced)
+            self.found.code.append(code)
+            return self._all("definition", [value.__qualname__])
+        make, args, state, items, pairs = (*reduced, None, None, None)[:5]
+        if isinstance(value, set | frozenset):
+            args = (set(value),)
+        return self._all("object", [make, args, state, list(items or ()), list(pairs or ())])
+
+    def _function(self, function: types.FunctionType) -> str:
+        code = function.__code__
+        self.found.functions.append(function)
+        self.found.modules |= bytecode.imports(code)
+        held = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values(), *vars(function).values()]
+        for cell in function.__closure__ or ():
+            try:
+                held.append(cell.cell_contents)
+            except ValueError:
+                held.append(None)
+        if not self._scope.shares_globals(function):
+            held += [function.__globals__.get(name) for name in bytecode.global_reads(code)]
+        return self._all("function", [self.walk(code), *map(self._held, held)])
+
+    def _class(self, cls: type, reduced: Any) -> str:
+        self.found.classes.append(cls)
+        members = {name: self._held(item) for name, item in reduced[2][0].items() if name not in _CLASS_NOISE}
+        return self._all("class", [reduced[1], sorted(members.items())])
+
+    def _held(self, value: Any) -> str:
+        result = self.walk(value)
+        if is_plain_value(value) or is_code(value):
+            return result
+        self.found.data.append(result)
+        return "data"

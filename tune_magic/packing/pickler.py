@@ -1,0 +1,92 @@
+"""cloudpickle, taught about notebooks: one namespace for all functions, and nothing saved as a lookalike."""
+
+import functools
+import io
+import pickle
+import random
+import sys
+import types
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+
+from tune_magic.packing import rebuild
+from tune_magic.packing.tensors import reduce_torch
+from tune_magic.packing.views import Views
+
+_NAMESPACE = type("Namespace", (), {})()
+_CACHED = type(functools.cache(len))
+_RAY_HANDLES = {"ObjectRef", "ActorHandle", "PlacementGroup", "ClientObjectRef", "ClientActorHandle"}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Where the objects being pickled live."""
+
+    namespaces: Sequence[dict[str, Any]] = ()
+    """Functions with one of these as their globals are bound, on loading, to the namespace being filled."""
+    definitions: Mapping[int, str] = field(default_factory=dict)
+    """Names, by `id`, of the functions and classes to store by name alone."""
+
+    def shares_globals(self, function: types.FunctionType) -> bool:
+        return any(function.__globals__ is namespace for namespace in self.namespaces)
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: Any, scope: Scope, on_buffer: Callable[[Any], None], views: Views | None = None) -> None:
+        super().__init__(file, protocol=5, buffer_callback=on_buffer)
+        self.used_namespace = False
+        self._scope, self._views = scope, views
+        self._torch = sys.modules.get("torch")
+        self._array_type = getattr(sys.modules.get("numpy"), "ndarray", None)
+        self._known: dict[int, Any] = {id(_NAMESPACE): (rebuild.namespace, ())}
+        # `from random import gauss` binds a method of the global generator, which must not become a copy.
+        for library, module in (("random", random), ("numpy", sys.modules.get("numpy.random")), ("torch", self._torch)):
+            if module is not None:
+                self._known[id(rebuild.global_generator(library))] = rebuild.global_generator, (library,)
+        for stream in ("stdout", "stderr"):
+            self._known[id(getattr(sys, stream))] = rebuild.standard_stream, (stream,)
+        for key, name in scope.definitions.items():
+            self._known[key] = rebuild.definition, (name,)
+
+    def reducer_override(self, value: Any) -> Any:
+        if known := self._known.get(id(value)):
+            self.used_namespace |= known[0] in (rebuild.namespace, rebuild.definition)
+            return known
+        kind = type(value)
+        if kind is self._array_type:
+            return self._views.reduce(value) if self._views else NotImplemented
+        if kind is types.FunctionType:
+            return self._reduce_function(value)
+        if issubclass(kind, type):
+            return self._reduce_class(value)
+        if kind is _CACHED and value.__module__ == "__main__":
+            return rebuild.cached, (value.__wrapped__, *value.cache_parameters().values())
+        if isinstance(value, io.IOBase) and not isinstance(value, io.BytesIO | io.StringIO):
+            # cloudpickle would store the text of a file that is open for reading.
+            raise pickle.PicklingError("a file object cannot be pickled")
+        module = str(kind.__module__)
+        if kind.__name__ in _RAY_HANDLES and module.startswith("ray"):
+            raise pickle.PicklingError(f"a Ray {kind.__name__} does not outlive its cluster")
+        if self._views and self._array_type and module.startswith(("pandas.core.internals", "pandas.core.indexes")):
+            reduced = value.__reduce_ex__(5)
+            self._views.keep_apart(reduced, self._array_type)
+            return reduced
+        return reduce_torch(self._torch, value) if self._torch else NotImplemented
+
+    def _reduce_function(self, function: types.FunctionType) -> Any:
+        reduced = super().reducer_override(function)
+        if reduced is NotImplemented or not self._scope.shares_globals(function):
+            return reduced
+        make, (code, _, *others), (attributes, slots), *rest = reduced
+        return make, (code, _NAMESPACE, *others), (attributes, {**slots, "__globals__": {}}), *rest
+
+    def _reduce_class(self, cls: type) -> Any:
+        reduced = super().reducer_override(cls)
+        if reduced is NotImplemented or not reduced[0].__name__.startswith("_make_skeleton"):
+            return reduced
+        # With its tracking id, a warm worker would hand one trial the class that another had changed.
+        make, (*args, _, extra), *rest = reduced
+        return make, (*args, None, extra), *rest

@@ -1,0 +1,101 @@
+"""The functions that stored pickles call as they load.
+
+Their names and signatures are part of the folder format: add to them, but never change or move one.
+"""
+
+import functools
+import mmap
+import random
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from tune_magic.core.errors import TuneError
+
+_context: ContextVar[tuple[dict[str, Any], Mapping[str, Any]]] = ContextVar("loading")
+
+
+@contextmanager
+def loading(into: dict[str, Any], definitions: Mapping[str, Any]) -> Iterator[None]:
+    token = _context.set((into, definitions))
+    try:
+        yield
+    finally:
+        _context.reset(token)
+
+
+def namespace() -> dict[str, Any]:
+    """The globals that the notebook's and the cell's functions share."""
+    return _context.get()[0]
+
+
+def definition(name: str) -> Any:
+    """A function or class that was stored by name, so that the code now in force is the one used."""
+    try:
+        return _context.get()[1][name]
+    except KeyError:
+        raise TuneError(
+            f"The checkpoint needs {name}, which the code no longer defines above the loop. Put it back, or use --new."
+        ) from None
+
+
+def global_generator(library: str) -> Any:
+    if library == "numpy":
+        import numpy.random
+
+        return numpy.random.random_sample.__self__  # type: ignore[attr-defined]
+    if library == "torch":
+        import torch
+
+        return torch.default_generator
+    return random.random.__self__  # type: ignore[attr-defined]
+
+
+def standard_stream(name: str) -> Any:
+    return getattr(sys, name)
+
+
+def cached(function: Callable[..., Any], maxsize: int | None, typed: bool) -> Any:
+    return functools.lru_cache(maxsize, typed)(function)
+
+
+def array_view(
+    root: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, writeable: bool
+) -> Any:
+    import numpy
+
+    view = numpy.ndarray(shape, dtype, root.reshape(-1, order="A"), offset, strides)
+    if not writeable:
+        view.flags.writeable = False
+    return view
+
+
+def storage(data: Any, device: str) -> Any:
+    """A tensor's memory: on its own device if this machine has it, and otherwise on the CPU."""
+    import torch
+
+    if not len(data):
+        memory = torch.UntypedStorage(0)
+    else:
+        flat = torch.frombuffer(data, dtype=torch.uint8)
+        # A mapped file is shared between processes. Anything smaller goes in memory that PyTorch can resize.
+        memory = (flat if isinstance(data, mmap.mmap) else flat.clone()).untyped_storage()
+    target = torch.device(device)
+    backend = getattr(torch, target.type, None)
+    if target.type == "cpu" or backend is None or not backend.is_available():
+        return memory
+    return memory.to(device=target if (target.index or 0) < backend.device_count() else torch.device(target.type, 0))
+
+
+def typed_storage(memory: Any, dtype: Any) -> Any:
+    import torch
+
+    return torch.storage.TypedStorage(wrap_storage=memory, dtype=dtype, _internal=True)
+
+
+def with_gradient(make: Callable[..., Any], args: tuple[Any, ...], gradient: Any) -> Any:
+    tensor = make(*args)
+    tensor.grad = gradient
+    return tensor

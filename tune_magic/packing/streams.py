@@ -1,0 +1,74 @@
+"""Named values pickled together, so that what they share stays shared, and cut into pieces by content."""
+
+import io
+import pickle
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tune_magic.core.digests import digest
+from tune_magic.packing import rebuild
+from tune_magic.packing.pickler import Pickler, Scope
+from tune_magic.packing.views import Views
+
+
+class Piece:
+    """Bytes that are not copied until they are written, so their owners must not change before then."""
+
+    def __init__(self, chunks: Iterable[Any]) -> None:
+        self.chunks = [memoryview(chunk).cast("B") for chunk in chunks if len(chunk)]
+        self.size = sum(len(chunk) for chunk in self.chunks)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.chunks)
+
+
+@dataclass
+class Stream:
+    segments: dict[str, Piece]
+    """One per value. Each may refer to those before it."""
+    buffers: list[Piece]
+    """The memory of arrays and tensors."""
+    uses_namespace: bool = False
+    """Whether it holds any of the user's own functions or classes."""
+
+
+class Unpicklable(Exception):
+    def __init__(self, name: str, cause: BaseException) -> None:
+        super().__init__(name)
+        self.name, self.cause = name, cause
+
+
+class _Chunks(list[Any]):
+    def write(self, chunk: Any) -> None:
+        self.append(chunk)
+
+
+def dump(values: Mapping[str, Any], scope: Scope) -> Stream:
+    views = Views()
+    stream = _dump_once(values, scope, views)
+    return stream if views.settle() else _dump_once(values, scope, views)
+
+
+def _dump_once(values: Mapping[str, Any], scope: Scope, views: Views) -> Stream:
+    written, stream = _Chunks(), Stream({}, [])
+    pickler = Pickler(written, scope, lambda buffer: stream.buffers.append(Piece([buffer.raw()])), views)
+    for name, value in values.items():
+        try:
+            pickler.dump(value)
+        except Exception as error:
+            raise Unpicklable(name, error) from error
+        stream.segments[name] = Piece(written)
+        written.clear()
+    stream.uses_namespace = pickler.used_namespace
+    return stream
+
+
+def load(
+    segments: Mapping[str, Any], buffers: Iterable[Any], namespace: dict[str, Any], definitions: Mapping[str, Any]
+) -> dict[str, Any]:
+    unpickler = pickle.Unpickler(io.BytesIO(b"".join(segments.values())), buffers=buffers)
+    with rebuild.loading(namespace, definitions):
+        return {name: unpickler.load() for name in segments}

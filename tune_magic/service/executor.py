@@ -1,0 +1,39 @@
+"""What the runner needs of whatever runs its trials. The Ray executor and the simulated one both provide it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from tune_magic.core.events import Event
+from tune_magic.core.instructions import Instruction
+from tune_magic.worker.protocol import Context
+
+
+@dataclass(eq=False)
+class Job:
+    """One run, while a runner has it in hand."""
+
+    context: Context
+    """Replaced when the run's spec or environment changes. An attempt keeps the one that it was given."""
+    unswept: int = 0
+    """Aborted attempts whose processes may not be gone yet."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    job: Job
+    events: Sequence[Event]
+    on_stored: Callable[[], None] | None = None
+    """To call once the events are stored. Their sender sends no more until then."""
+
+
+@dataclass(frozen=True)
+class Swept:
+    """The answer to an `Abort`."""
+
+    job: Job
+
+
+class Executor(Protocol):
+    def apply(self, job: Job, instructions: Sequence[Instruction]) -> None:
+        """Returns at once. What comes of the instructions is reported later, in batches."""

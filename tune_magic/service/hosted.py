@@ -1,0 +1,190 @@
+"""An experiment in a runner's hands: the state machines of its live runs, and the writer of its folder."""
+
+import shutil
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tune_magic.core import commands as cmd
+from tune_magic.core import events as ev
+from tune_magic.core.instructions import Abort, Instruction
+from tune_magic.core.policies import SchedulerFactory
+from tune_magic.core.run import Hold, RunRecord, RunState
+from tune_magic.core.runner import TrialRunner
+from tune_magic.core.trial import TrialRecord
+from tune_magic.schedulers import make_scheduler
+from tune_magic.search import make_searcher
+from tune_magic.service.executor import Executor, Job
+from tune_magic.store import database, files
+from tune_magic.store.database import NoSuchExperiment
+from tune_magic.store.writer import Writer
+from tune_magic.worker.protocol import Context
+
+_LEAST_ROOM = 1 << 20
+
+
+@dataclass
+class LiveRun:
+    runner: TrialRunner
+    job: Job
+
+    @property
+    def is_active(self) -> bool:
+        run, ledger = self.runner.run, self.runner.ledger
+        if ledger.draining:
+            return bool(ledger.leased)
+        return run.state is RunState.RUNNING or run.hold is Hold.DISK
+
+
+class Hosted:
+    def __init__(
+        self,
+        writer: Writer,
+        executor: Executor,
+        clock: Callable[[], float],
+        schedulers: SchedulerFactory = make_scheduler,
+    ) -> None:
+        self.writer, self.folder = writer, writer.folder
+        self.runs: dict[int, LiveRun] = {}
+        self._executor, self._clock, self._schedulers = executor, clock, schedulers
+        self._room_needed: int | None = None
+
+    def numbers(self) -> list[int]:
+        with database.reporting_damage(self.folder):
+            return sorted({*self.writer.tables.states(), *self.runs})
+
+    def record(self, number: int) -> RunRecord:
+        if number in self.runs:
+            return self.runs[number].runner.run
+        if number not in self.numbers():
+            raise NoSuchExperiment(f"{self.folder.name} has no run {number}.")
+        with database.reporting_damage(self.folder):
+            return self.writer.tables.run(number)
+
+    def adopt(self, number: int, cluster: str | None, environment: dict[str, str]) -> LiveRun:
+        """Take up a stored run. With no `cluster` it can be given commands, but starts nothing."""
+        live = self.runs.get(number)
+        if live is None or (cluster and live.runner.ledger.draining and not live.runner.ledger.leased):
+            if live is None:
+                record = self.record(number)
+                with database.reporting_damage(self.folder):
+                    live = self._host(record, self.writer.tables.trials(number), environment)
+            live.runner.handle(ev.Adopted(cluster), self._clock())
+        if cluster and environment != live.job.context.environment:
+            live.job.context = replace(live.job.context, environment=environment)
+        return live
+
+    def create(self, record: RunRecord, cluster: str, environment: dict[str, str]) -> LiveRun:
+        live = self._host(record, [], environment)
+        live.runner.ledger.changes.spec = True
+        live.runner.handle(ev.Adopted(cluster), self._clock())
+        return live
+
+    def _host(self, record: RunRecord, trials: list[TrialRecord], environment: dict[str, str]) -> LiveRun:
+        context = Context(
+            self.folder,
+            self.writer.staging,
+            record.number,
+            record.version,
+            record.spec,
+            socket.gethostname(),
+            environment,
+        )
+        live = LiveRun(TrialRunner(record, trials, make_searcher, self._schedulers), Job(context))
+        self.runs[record.number] = live
+        return live
+
+    def pause_orphans(self) -> None:
+        """While we hold the lock, a run that is stored as RUNNING shows as such, so it must be ours or paused."""
+        with database.reporting_damage(self.folder):
+            states = self.writer.tables.states()
+        for number, state in states.items():
+            if state is RunState.RUNNING and number not in self.runs:
+                self.adopt(number, None, {}).runner.command(cmd.Pause(reason="its runner stopped"), self._clock())
+
+    def handle(self, job: Job, events: Sequence[ev.Event]) -> None:
+        live = self.runs.get(job.context.run)
+        if live and live.job is job:
+            now = self._clock()
+            for event in events:
+                live.runner.handle(event, now)
+
+    def tell_all(self, event: ev.Event) -> None:
+        for live in self.runs.values():
+            live.runner.handle(event, self._clock())
+
+    def commit(self) -> None:
+        """Store what has changed, and only then act on it. If storing fails, memory is ahead: call `recover`."""
+        flushed = [(live, live.runner.flush()) for live in self.runs.values()]
+        commits = [(live.runner.run, live.runner.trials, changes) for live, changes in flushed if changes.needs_commit]
+        if any(run.hold is Hold.DISK for run, _, _ in commits):
+            self._make_room()
+        try:
+            if commits:
+                self.writer.commit(commits)
+        except BaseException:
+            for live, changes in flushed:
+                self._send(live, [order for order in changes.instructions if isinstance(order, Abort)])
+            raise
+        for live, changes in flushed:
+            run, context = live.runner.run, live.job.context
+            if context.spec is not run.spec:
+                live.job.context = replace(context, spec=run.spec, version=run.version)
+            self._send(live, changes.instructions)
+
+    def _send(self, live: LiveRun, instructions: Sequence[Instruction]) -> None:
+        if instructions:
+            live.job.unswept += sum(isinstance(instruction, Abort) for instruction in instructions)
+            self._executor.apply(live.job, instructions)
+
+    def abort_all(self) -> None:
+        """End every attempt without storing a thing. What is stored then reads as a crash would leave it."""
+        for live in self.runs.values():
+            ledger = live.runner.ledger
+            held = [Abort(trial.id, trial.lease) for trial in ledger.trials if trial.lease is not None]
+            self._send(live, held + [order for order in ledger.changes.instructions if isinstance(order, Abort)])
+
+    def recover(self, error: BaseException) -> None:
+        """Go back to what is stored, and pause or halt there, saying why. Raises if even that cannot be stored."""
+        self.abort_all()
+        lost, self.runs = self.runs, {}
+        event: ev.Event = ev.Halted(f"The runner could not go on: {type(error).__name__}: {error}")
+        if files.is_disk_full(error):
+            self._make_room()
+            event = ev.DiskFull("results could not be stored")
+        states = self.writer.tables.states()
+        for number, old in lost.items():
+            if states.get(number) is RunState.RUNNING:
+                cluster = None if old.runner.ledger.draining else old.runner.run.cluster
+                self.adopt(number, cluster, old.job.context.environment).runner.handle(event, self._clock())
+        self.commit()
+
+    def _make_room(self) -> None:
+        if self._room_needed is None:
+            had = shutil.disk_usage(self.folder.path).free + _size_of(self.writer.staging)
+            self._room_needed = had + max(_LEAST_ROOM, had // 4)
+        self.writer.give_up_reserve()
+
+    def tick(self) -> None:
+        self.tell_all(ev.Tick())
+        if not any(live.runner.run.hold is Hold.DISK for live in self.runs.values()):
+            self._room_needed = None
+        elif not any(live.job.unswept for live in self.runs.values()):
+            if not any(live.runner.ledger.leased for live in self.runs.values()):
+                for half_written in self.writer.staging.iterdir():
+                    files.remove(half_written)
+            if shutil.disk_usage(self.folder.path).free >= (self._room_needed or 0):
+                with suppress(OSError):
+                    self.writer.hold_reserve()
+                    self._room_needed = None
+                    self.tell_all(ev.DiskFreed())
+
+
+def _size_of(folder: Path) -> int:
+    size = 0
+    for path in folder.rglob("*"):
+        with suppress(OSError):
+            size += path.stat().st_size
+    return size

@@ -1,0 +1,330 @@
+"""Runs attempts on Ray actors, which are reused from trial to trial. All of it runs on one thread."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeVar
+
+import ray
+
+from tune_magic.core import events as ev
+from tune_magic.core.events import Outcome
+from tune_magic.core.instructions import Abort, Instruction, Start
+from tune_magic.core.resources import Request, total
+from tune_magic.service import cluster, remote_worker, ticket, transfers
+from tune_magic.service.allocation import Allocation, allocate
+from tune_magic.service.cluster import Survey
+from tune_magic.service.executor import Batch, Job, Swept
+from tune_magic.service.remote_worker import Later, RemoteWorker
+from tune_magic.service.ticket import Ticket
+from tune_magic.store import files
+from tune_magic.worker import protocol
+from tune_magic.worker.processes import Whereabouts
+from tune_magic.worker.protocol import Fetch, Message, Order, Output, Spent, Upload
+
+T = TypeVar("T")
+
+_IDLE_ON_SHARED_CLUSTER = 5.0
+_SLOW_START = 3.0
+_BROKEN_GROUP_SECONDS = 10.0
+_FAILED_STARTS = 5
+
+
+class RayExecutor:
+    def __init__(
+        self, survey: Survey, temporary: str | None, later: Later, post: Callable[[Batch | Swept], None]
+    ) -> None:
+        """`temporary` is the embedded cluster's folder, and None on any other."""
+        self.survey = survey
+        self.on_build: Callable[[str], None] = lambda _: None
+        self._temporary, self._embedded = temporary, temporary is not None
+        self._later, self._post = later, post
+        self._queues: dict[Job, dict[int, Ticket]] = {}
+        """Waiting tickets by lease. The job that was served last comes last."""
+        self._starting: list[RemoteWorker] = []
+        self._idle: list[RemoteWorker] = []
+        self._busy: dict[RemoteWorker, Ticket] = {}
+        self._placed: dict[tuple[Job, int], RemoteWorker] = {}
+        self._broken: dict[RemoteWorker, float] = {}
+        self._failed_starts = 0
+        self._pool = ThreadPoolExecutor(32, "sweep")
+        self._last: Allocation[Ticket, RemoteWorker] = Allocation()
+        self._stale = False
+
+    def apply(self, job: Job, instructions: Sequence[Instruction]) -> None:
+        for instruction in instructions:
+            worker = self._placed.get((job, instruction.lease))
+            if isinstance(instruction, Start):
+                self._queues.setdefault(job, {})[instruction.lease] = Ticket(job, job.context, instruction)
+                self._stale = True
+            elif not isinstance(instruction, Abort):
+                if worker:
+                    worker.send([instruction], self._died)
+            elif worker:
+                self._retire(worker, lambda _: self._post(Swept(job)))
+            else:
+                self._queues.get(job, {}).pop(instruction.lease, None)
+                self._stale = True
+                self._post(Swept(job))
+
+    def settle(self) -> None:
+        """Called when the thread has nothing else to do: match waiting attempts with workers."""
+        if not self._stale:
+            return
+        self._stale = False
+        self._queues = {job: queue for job, queue in self._queues.items() if queue}
+        plan = self._last = allocate(
+            [self._eligible(queue) for queue in self._queues.values()],
+            [(held.job, worker) for worker, held in self._busy.items()],
+            self._idle,
+            self.survey.nodes,
+            can_grow=not self._embedded,
+        )
+        for waiting, worker in plan.assign:
+            self._assign(waiting, worker)
+        for worker in plan.retire:
+            self._retire(worker)
+        for waiting in plan.unplaceable if self._embedded else ():
+            reason = ticket.refusal(waiting.request, self.survey.nodes).replace("Each trial", "It", 1)
+            self._end_waiting(waiting, Outcome.RAISED, reason)
+        self._match_starting(plan.starting)
+
+    def _eligible(self, queue: dict[int, Ticket]) -> list[Ticket]:
+        """One worker is enough to ask a trainable what its trials need."""
+        sizing = [held for held in (*self._busy.values(), *queue.values()) if held.start.request is None]
+        return [waiting for waiting in queue.values() if waiting not in sizing[1:]]
+
+    def _match_starting(self, wanted: Counter[Request]) -> None:
+        missing = wanted.copy()
+        for worker in list(self._starting):
+            missing[worker.request] -= 1
+            if missing[worker.request] < 0:
+                self._retire(worker)
+        for request in missing.elements():
+            worker = RemoteWorker(request, self._temporary, self._later)
+            self._starting.append(worker)
+            worker.call("hello", (), partial(self._ready, worker), self._died)
+
+    def _ready(self, worker: RemoteWorker, where: Whereabouts) -> None:
+        worker.introduce(where)
+        if where.protocol != protocol.VERSION and not self._embedded:
+            self._retire(worker)
+            self._give_up(
+                worker.request, f"The node {where.node_ip} has another version of tune_magic than this machine."
+            )
+            return
+        self._starting.remove(worker)
+        self._idle.append(worker)
+        self._failed_starts, self._stale = 0, True
+        self._poll(worker)
+        if self._embedded:
+            self.on_build(where.build)
+
+    def _assign(self, waiting: Ticket, worker: RemoteWorker) -> None:
+        assert worker.where
+        job, start = waiting.job, waiting.start
+        del self._queues[job][start.lease]
+        self._queues[job] = self._queues.pop(job)
+        self._idle.remove(worker)
+        self._busy[worker], self._placed[job, start.lease] = waiting, worker
+        waiting.heard = time.monotonic()
+        worker.world = waiting.world
+        worker.spent |= worker.world is None
+        orders: list[Order] = [] if worker.context is waiting.context else [waiting.context]
+        worker.context = waiting.context
+        if start.request:
+            self._post(Batch(job, [ev.Started(*waiting.who, worker.where.node_ip)]))
+        worker.send([*orders, waiting.assignment()], self._died)
+
+    def _poll(self, worker: RemoteWorker) -> None:
+        worker.call("poll", (worker.received,), partial(self._received, worker), self._died)
+
+    def _received(self, worker: RemoteWorker, messages: list[Message]) -> None:
+        worker.received += len(messages)
+        held = self._busy.get(worker)
+        if held is None:
+            self._poll(worker)
+            return
+        events = [event for message in messages if (event := self._digest(worker, held, message))]
+        if any(isinstance(event, ev.Reported | ev.Alive) for event in events):
+            held.heard = time.monotonic()
+        last = next((event for event in events if isinstance(event, ev.Ended | ev.Sized)), None)
+        if last is None:
+            if events:
+                self._post(Batch(held.job, events, lambda: self._later(lambda: self._poll(worker), 0)))
+            else:
+                self._poll(worker)
+        elif isinstance(last, ev.Ended) and self._may_be_node_loss(worker, last):
+            self._post(Batch(held.job, events[: events.index(last)]))
+            self._blame_group_or_trial(worker, held, last)
+        else:
+            self._post(Batch(held.job, events))
+            if worker.spent or (isinstance(last, ev.Ended) and last.outcome in (Outcome.CRASHED, Outcome.DISK_FULL)):
+                self._retire(worker)
+            else:
+                self._vacate(worker)
+                self._idle.append(worker)
+                worker.since = time.monotonic()
+                self._poll(worker)
+
+    def _digest(self, worker: RemoteWorker, held: Ticket, message: Message) -> ev.AttemptEvent | None:
+        """Deal with what is the executor's business, and return what is the run's."""
+        match message:
+            case ev.AttemptEvent():
+                return message if (message.trial, message.lease) == held.who else None
+            case Output():
+                transfers.write_output(held.context, held.start.trial, message.data)
+            case Fetch():
+                worker.send([transfers.serve(held.context, message)], self._died)
+            case Upload():
+                try:
+                    transfers.receive(held.context, message)
+                except OSError as error:
+                    if files.is_disk_full(error):
+                        return ev.Ended(*held.who, Outcome.DISK_FULL, "a checkpoint did not fit")
+                    return ev.Ended(*held.who, Outcome.CRASHED, f"its checkpoint could not be stored: {error}")
+            case Spent():
+                worker.spent = True
+        return None
+
+    def _may_be_node_loss(self, worker: RemoteWorker, last: ev.Ended) -> bool:
+        raised_by_ray = last.outcome is Outcome.RAISED and "ray.exceptions." in (last.error or "")
+        return raised_by_ray and len({node for node, _ in worker.footprint}) > 1
+
+    def _blame_group_or_trial(self, worker: RemoteWorker, held: Ticket, raised: ev.Ended) -> None:
+        """The trial's own actors die with their node, and that must not count as its failure."""
+        lost = ev.Ended(*held.who, Outcome.NODE_LOST, "a node of its placement group was lost")
+        nodes = {node for node, _ in worker.footprint}
+        self._retire(worker)
+        self._in_background(
+            lambda: all(map(remote_worker.node_answers, nodes)),
+            lambda whole: self._post(Batch(held.job, [raised if whole else lost])),
+        )
+
+    def _vacate(self, worker: RemoteWorker) -> Ticket | None:
+        held = self._busy.pop(worker, None)
+        if held:
+            del self._placed[held.job, held.start.lease]
+        self._broken.pop(worker, None)
+        self._stale = True
+        return held
+
+    def _retire(self, worker: RemoteWorker, then: Callable[[bytes | None], None] | None = None) -> None:
+        """End a worker and all that it started. `then` gets its last output, or None if its node is gone."""
+        held, where = self._vacate(worker), worker.where
+        for group in (self._starting, self._idle):
+            if worker in group:
+                group.remove(worker)
+        worker.gone = True
+        if where is None:
+            worker.release()
+            return
+
+        def swept(output: bytes | None) -> None:
+            worker.release()
+            if held and output:
+                transfers.write_output(held.context, held.start.trial, output)
+            if then:
+                then(output)
+
+        # Its children are found through it, so the sweep comes first. On a node that is slow to answer, Ray ends it.
+        self._later(worker.release, _SLOW_START)
+        self._in_background(lambda: remote_worker.sweep(where, self._embedded), swept)
+
+    def _in_background(self, work: Callable[[], T], then: Callable[[T], None]) -> None:
+        self._pool.submit(work).add_done_callback(lambda done: self._later(lambda: then(done.result()), 0))
+
+    def _died(self, worker: RemoteWorker, error: BaseException) -> None:
+        held, where = self._busy.get(worker), worker.where
+        if where is None:
+            self._retire(worker)
+            self._failed_to_start(worker.request, error)
+            return
+
+        def report(output: bytes | None) -> None:
+            if held and (not self._embedded or cluster.embedded_is_alive()):  # Otherwise the runner is about to go.
+                outcome, reason, detail = _diagnose(where, error, output)
+                self._post(Batch(held.job, [ev.Ended(*held.who, outcome, reason, detail)]))
+
+        self._retire(worker, report)
+
+    def _failed_to_start(self, request: Request, error: BaseException) -> None:
+        self._failed_starts += 1
+        text = str(error)
+        missing = next((line for line in reversed(text.splitlines()) if "No module named" in line), None)
+        if missing:
+            advice = "Install tune_magic on every node, or name it in a runtime_env."
+            self._give_up(request, f"A node lacks a package that workers need. {missing.strip()}. {advice}")
+        elif self._failed_starts >= _FAILED_STARTS or isinstance(error, ray.exceptions.RuntimeEnvSetupError):
+            self._give_up(request, f"Workers cannot start: {text[-2000:]}")
+
+    def _give_up(self, request: Request, reason: str) -> None:
+        self._failed_starts = 0
+        for queue in self._queues.values():
+            for waiting in [waiting for waiting in queue.values() if waiting.request == request]:
+                self._end_waiting(waiting, Outcome.UNRUNNABLE, reason)
+
+    def _end_waiting(self, waiting: Ticket, outcome: Outcome, reason: str) -> None:
+        del self._queues[waiting.job][waiting.start.lease]
+        self._stale = True
+        self._post(Batch(waiting.job, [ev.Ended(*waiting.who, outcome, reason, reason)]))
+
+    def surveyed(self, survey: Survey) -> None:
+        """The periodic chores, with fresh news of the cluster."""
+        self.survey, self._stale = survey, True
+        now = time.monotonic()
+        crowded = any(now - worker.since > _SLOW_START for worker in self._starting)
+        for worker in list(self._idle):
+            if now - worker.since > _IDLE_ON_SHARED_CLUSTER and (crowded or not self._embedded):
+                self._retire(worker)
+        self._release_broken_groups(now)
+        self.settle()
+        self._explain_waits(crowded)
+
+    def _release_broken_groups(self, now: float) -> None:
+        """Ray lets a group that lost a node keep the rest. Two such groups could wait for each other for ever."""
+        for worker, held in list(self._busy.items()):
+            if self._embedded or worker.group_is_whole():
+                self._broken.pop(worker, None)
+            elif now - max(self._broken.setdefault(worker, now), held.heard) > _BROKEN_GROUP_SECONDS:
+                self._retire(worker)
+                reason = "a node of its placement group was lost, and nothing could take its place"
+                self._post(Batch(held.job, [ev.Ended(*held.who, Outcome.NODE_LOST, reason)]))
+
+    def _explain_waits(self, slow: bool) -> None:
+        plan, nodes = self._last, self.survey.nodes
+        capacity = total(nodes.values())
+        # Others may use a shared cluster too, and only Ray knows what they have left.
+        idle = total(worker.request.required_resources for worker in self._idle)
+        left = total([self.survey.available, idle])
+        free = plan.free if self._embedded else {name: min(plan.free[name], left.get(name, 0)) for name in plan.free}
+        for job, queue in self._queues.items():
+            events = []
+            for waiting in queue.values():
+                unplaceable = waiting in plan.unplaceable
+                if unplaceable:
+                    reason = f"{ticket.unplaceable_reason(waiting.request, nodes, 'the cluster')}; waiting for a node"
+                elif waiting.start.request is None:
+                    reason = "asking its default_resource_request what it needs"
+                elif waiting in plan.blocked or (slow and not self._embedded):
+                    reason = ticket.busy_reason(waiting.request, free, capacity)
+                else:
+                    reason = f"waiting for a worker with {waiting.request} to start"
+                if reason != waiting.told:
+                    waiting.told = reason
+                    events.append(ev.Waiting(*waiting.who, reason, unplaceable))
+            if events:
+                self._post(Batch(job, events))
+
+
+def _diagnose(where: Whereabouts, error: Any, output: bytes | None) -> tuple[Outcome, str, str | None]:
+    if getattr(error, "preempted", False):
+        return Outcome.NODE_LOST, f"its node {where.node_ip} was preempted", None
+    if output is None:
+        return Outcome.NODE_LOST, f"its node {where.node_ip} was lost", None
+    last_words = output[-3000:].decode(errors="replace").strip()
+    if isinstance(error, ray.exceptions.OutOfMemoryError):
+        return Outcome.CRASHED, "its process ran out of memory", str(error)[:3000]
+    return Outcome.CRASHED, "its process crashed or was killed", last_words or "Its log may say why."

@@ -1,0 +1,129 @@
+"""The runner's handle on one worker: its actor, its placement group, and calls that survive a hiccup."""
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import ray
+from ray.util.placement_group import placement_group, placement_group_table, remove_placement_group
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
+
+from tune_magic.core.resources import Amounts, Request
+from tune_magic.service.actor import TrialWorker
+from tune_magic.worker import processes
+from tune_magic.worker.processes import Whereabouts
+from tune_magic.worker.protocol import Context, Order
+
+_RETRY_SECONDS = 0.5
+_NODE_ANSWER_SECONDS = 90
+
+Later = Callable[[Callable[[], None], float], None]
+"""Runs a function on the executor's thread, after a delay."""
+
+_actor_class: Any = ray.remote(TrialWorker)
+
+
+class RemoteWorker:
+    def __init__(self, request: Request, temporary: str | None, later: Later) -> None:
+        self.request, self._later = request, later
+        self.since = time.monotonic()
+        """When it was asked for, or last fell idle."""
+        self.where: Whereabouts | None = None
+        self.footprint: Sequence[tuple[str, Amounts]] = ()
+        self.world: Hashable | None = None
+        self.context: Context | None = None
+        self.received = 0
+        self.spent = len(request.bundles) > 1  # A group's own actors and tasks must go when its trial does.
+        self.gone = False
+        self._sent = 0
+        own = dict(request.bundles[0])
+        options: dict[str, Any] = {
+            "num_cpus": own.pop("CPU", 0),
+            "num_gpus": own.pop("GPU", 0),
+            "memory": int(own.pop("memory", 0)) or None,
+            "resources": own,
+            "max_concurrency": 4,
+        }
+        self._group: Any = None
+        if len(request.bundles) > 1:
+            self._group = placement_group([bundle for bundle in request.bundles if bundle], request.strategy)
+            options["scheduling_strategy"] = PlacementGroupSchedulingStrategy(
+                self._group, 0 if request.bundles[0] else -1, placement_group_capture_child_tasks=True
+            )
+        self._actor: Any = _actor_class.options(**options).remote(temporary)
+
+    def call(self, method: str, args: tuple[Any, ...], on_result: Callable[[Any], None] | None, on_death: Any) -> None:
+        """Every method can safely be called twice, so one that may not have arrived is simply sent again."""
+
+        def settle(future: "Future[Any]") -> None:
+            if self.gone:
+                return
+            error = future.exception()
+            if isinstance(error, ray.exceptions.ActorUnavailableError):
+                self._later(lambda: self.call(method, args, on_result, on_death), _RETRY_SECONDS)
+            elif error is not None:
+                on_death(self, error)
+            elif on_result:
+                on_result(future.result())
+
+        if not self.gone:
+            future = getattr(self._actor, method).remote(*args).future()
+            future.add_done_callback(lambda done: self._later(lambda: settle(done), 0))
+
+    def send(self, orders: list[Order], on_death: Any) -> None:
+        first, self._sent = self._sent, self._sent + len(orders)
+        self.call("deliver", (first, orders), None, on_death)
+
+    def introduce(self, where: Whereabouts) -> None:
+        self.where, self.since = where, time.monotonic()
+        self.footprint = [(where.node_id, self.request.bundles[0])]
+        self.group_is_whole()
+
+    def group_is_whole(self) -> bool:
+        """Also notes where the group's bundles now are."""
+        if self._group is None:
+            return True
+        table = placement_group_table(self._group)
+        if table["state"] != "CREATED":
+            return False
+        bundles = [bundle for bundle in self.request.bundles if bundle]
+        self.footprint = [(table["bundles_to_node_id"][index], bundle) for index, bundle in enumerate(bundles)]
+        return True
+
+    def release(self) -> None:
+        """Give its resources back."""
+        self.gone = True
+        actor, self._actor = self._actor, None
+        if actor is not None:
+            ray.kill(actor)
+            if self._group is not None:
+                remove_placement_group(self._group)
+
+
+def on_node(node_id: str, function: Callable[..., Any], *args: Any) -> Any:
+    """Blocks. Raises if the node is gone, which tells a lost node from a crashed process for certain."""
+    strategy = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    task = _run_it.options(num_cpus=0, max_retries=2, scheduling_strategy=strategy).remote(function, *args)
+    return ray.get(task, timeout=_NODE_ANSWER_SECONDS)
+
+
+@ray.remote
+def _run_it(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)
+
+
+def sweep(where: Whereabouts, local: bool) -> bytes | None:
+    """End what is left of a worker. Returns its last output, or None if its node is gone."""
+    try:
+        output: bytes = processes.sweep(where) if local else on_node(where.node_id, processes.sweep, where)
+    except Exception:
+        return None
+    return output
+
+
+def node_answers(node_id: str) -> bool:
+    try:
+        return bool(on_node(node_id, bool, 1))
+    except Exception:
+        return False

@@ -1,0 +1,66 @@
+"""Carrying out clients' requests on an experiment. The answer is sent once the effect is stored."""
+
+import random
+import time
+from dataclasses import replace
+
+from tune_magic.core import commands as cmd
+from tune_magic.core import events as ev
+from tune_magic.core import rerun
+from tune_magic.core.rerun import Action
+from tune_magic.core.run import RunRecord, RunState
+from tune_magic.core.spec import Spec
+from tune_magic.link.wire import Message
+from tune_magic.service.hosted import Hosted
+
+_COMMANDS = {"pause": cmd.Pause, "resume": cmd.Resume, "kill": cmd.Kill, "retry": cmd.Retry, "extend": cmd.Extend}
+
+
+def control(hosted: Hosted, request: Message, cluster: str) -> Message:
+    """The verb `adopt` only takes an interrupted run up again."""
+    verb = request["verb"]
+    # Pausing or killing part of an interrupted run must not set the rest of it going.
+    live = hosted.adopt(request["run"], None if verb in ("pause", "kill") else cluster, request["environment"])
+    if verb != "adopt":
+        live.runner.command(_COMMANDS[verb](**request["arguments"]), time.time())
+    return {}
+
+
+def declare(hosted: Hosted, request: Message, cluster: str) -> Message:
+    """The client has decided already, to know whether to store the data. Here, under the lock, it counts."""
+    spec, environment = Spec.from_json(request["spec"]), request["environment"]
+    newest = max(hosted.numbers(), default=0)
+    before = hosted.record(newest) if newest else None
+    # A request that is sent twice, because the answer was lost, must not make two runs.
+    new = request["new"] and request["newest"] == newest
+    plan = rerun.decide(before, spec, request["changed_files"], new, request["update"])
+    if plan.action in (Action.NEW, Action.UPDATE) and not spec.program.archive:
+        return {"again": True}
+    answer: Message = {
+        "run": newest,
+        "action": plan.action.value,
+        "why": plan.why,
+        "limits": plan.limits,
+        "warning": plan.warning,
+    }
+    if plan.action is Action.NEW:
+        paused = before is not None and before.state is RunState.RUNNING
+        if paused:
+            pause = cmd.Pause(reason=f"paused to make way for run {newest + 1}")
+            hosted.adopt(newest, None, environment).runner.command(pause, time.time())
+        seed = random.SystemRandom().randrange(2**31) if spec.settings.seed is None else spec.settings.seed
+        seeded = replace(spec, settings=replace(spec.settings, seed=seed))
+        live = hosted.create(RunRecord(newest + 1, seeded, spec.settings, time.time()), cluster, environment)
+        return answer | {"run": newest + 1, "paused": paused, "total": live.runner.run.total}
+    if plan.action is not Action.SHOW:
+        runner = hosted.adopt(newest, cluster, environment).runner
+        had, states = runner.run.total, [trial.state for trial in runner.trials]
+        runner.command(cmd.Redeclare(spec, update=plan.action is Action.UPDATE), time.time())
+        runner.handle(ev.Notice("changed data", plan.warning), time.time())
+        revived = [old.value for old, trial in zip(states, runner.trials, strict=False) if trial.state is not old]
+        answer |= {
+            "had": had,
+            "total": runner.run.total,
+            "revived": {state: revived.count(state) for state in set(revived)},
+        }
+    return answer

@@ -1,0 +1,74 @@
+"""An attempt in the executor's hands, and the words for why it waits."""
+
+import functools
+import os
+import site
+import time
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from tune_magic.core.instructions import Start
+from tune_magic.core.resources import NO_RESOURCES, Amounts, Request, describe, lacking, total
+from tune_magic.service.executor import Job
+from tune_magic.worker.protocol import Assignment, Context
+
+
+@dataclass(eq=False)
+class Ticket:
+    job: Job
+    context: Context
+    start: Start
+    told: str = ""
+    """The last reason given for its wait."""
+    heard: float = field(default_factory=time.monotonic)
+
+    @property
+    def who(self) -> tuple[int, int]:
+        return self.start.trial, self.start.lease
+
+    @property
+    def request(self) -> Request:
+        return self.start.request or NO_RESOURCES
+
+    @property
+    def world(self) -> Hashable | None:
+        fresh = self.start.spec.settings.fresh_process
+        if fresh is None:
+            fresh = "GPU" in self.request.required_resources  # A process never gives all of a GPU's memory back.
+        return None if fresh and self.start.request else _world(self.context)
+
+    def assignment(self) -> Assignment:
+        start = self.start
+        return Assignment(*self.who, start.attempt, start.draw, start.request, start.checkpoint, start.gate)
+
+
+@functools.lru_cache(maxsize=64)
+def _world(context: Context) -> Hashable:
+    """What a process cannot forget: libraries read the environment as they load, and then stay loaded."""
+    installed = []
+    for folder in (*site.getsitepackages(), site.getusersitepackages()):
+        with suppress(OSError):
+            installed.append(os.stat(folder).st_mtime_ns)  # It changes with every install and upgrade.
+    places = context.cwd, tuple(context.spec.program.paths)
+    return hash((frozenset(context.environment.items()), places, tuple(installed)))
+
+
+def busy_reason(request: Request, free: Amounts, capacity: Amounts) -> str:
+    need = request.required_resources
+    spare = describe({name: max(0.0, free.get(name, 0)) for name in need})
+    return f"waiting for {request}; free now: {spare}, of {describe({name: capacity[name] for name in need})}"
+
+
+def unplaceable_reason(request: Request, nodes: Mapping[str, Amounts], cluster: str) -> str:
+    need, capacity = request.required_resources, total(nodes.values())
+    has = describe({name: capacity.get(name, 0) for name in need})
+    spread = "" if lacking(need, capacity) else f", on {len(nodes)} node{'s' * (len(nodes) != 1)} that cannot hold it"
+    return f"needs {request}, but {cluster} has {has} in all{spread}"
+
+
+def refusal(request: Request, nodes: Mapping[str, Amounts]) -> str:
+    return (
+        f"Each trial {unplaceable_reason(request, nodes, 'this machine')}. "
+        "Ask for less, or give the --address of a cluster that has it."
+    )

@@ -1,0 +1,145 @@
+"""Opening an experiment's SQLite database, and its schema."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from tune_magic.core.errors import TuneError
+from tune_magic.store import files
+from tune_magic.store.layout import Folder
+
+FORMAT = 1
+_APPLICATION = int.from_bytes(b"tune")
+_NETWORK = ("nfs", "cifs", "smb", "afp", "lustre", "gpfs", "ceph", "gluster", "beegfs", "9p", "fuse", "virtiofs")
+_BUSY_SECONDS = 30
+
+_SCHEMA = f"""
+PRAGMA application_id = {_APPLICATION};
+PRAGMA user_version = {FORMAT};
+CREATE TABLE runs (run INTEGER PRIMARY KEY, record TEXT NOT NULL);
+CREATE TABLE specs (run INTEGER, version INTEGER, spec TEXT NOT NULL, PRIMARY KEY (run, version));
+CREATE TABLE trials (
+    run INTEGER, trial INTEGER, state TEXT NOT NULL, cost REAL, record TEXT NOT NULL, PRIMARY KEY (run, trial));
+CREATE INDEX trials_by_state ON trials (run, state, cost);
+CREATE TABLE history (
+    run INTEGER, trial INTEGER, iteration INTEGER, time REAL NOT NULL, metrics TEXT NOT NULL,
+    PRIMARY KEY (run, trial, iteration)) WITHOUT ROWID;
+CREATE TABLE events (
+    run INTEGER NOT NULL, trial INTEGER NOT NULL, time REAL NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL,
+    attempt INTEGER NOT NULL, version INTEGER NOT NULL, node TEXT);
+CREATE INDEX events_by_trial ON events (run, trial);
+CREATE TABLE parts (digest TEXT, checkpoint TEXT, PRIMARY KEY (digest, checkpoint)) WITHOUT ROWID;
+CREATE TABLE files_read (
+    run INTEGER, path BLOB, size INTEGER NOT NULL, mtime_ns INTEGER NOT NULL, digest TEXT,
+    PRIMARY KEY (run, path)) WITHOUT ROWID;
+"""
+
+
+class NoSuchExperiment(TuneError, LookupError):
+    pass
+
+
+def damaged(folder: Folder, detail: object) -> files.Damaged:
+    return files.Damaged(
+        f"The database of {folder.name} is damaged ({detail}). It has been left as it is, at {folder.database}, "
+        "and so have the checkpoints beside it. Restore it from a copy, or use another name."
+    )
+
+
+def create(folder: Folder) -> None:
+    """The database appears whole, so an empty or partial one is always damage, and never overwritten."""
+    with closing(sqlite3.connect(":memory:")) as memory:
+        memory.executescript(_SCHEMA)
+        files.write_atomically(folder.database, [memory.serialize()])
+
+
+def _connect(folder: Folder, query: str) -> sqlite3.Connection:
+    uri = f"{folder.database.as_uri()}?{query}"
+    connection = sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None)
+    try:
+        connection.execute("PRAGMA trusted_schema = OFF")
+        (application,) = connection.execute("PRAGMA application_id").fetchone()
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if application != _APPLICATION:
+            raise damaged(folder, "it is empty, or not an experiment's")
+        if version > FORMAT:
+            raise TuneError(
+                f"{folder.name} is stored in format {version}, and this tune_magic reads up to {FORMAT}. Upgrade it."
+            )
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+@contextmanager
+def reporting_damage(folder: Folder) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        if files.is_disk_full(error):
+            raise
+        if getattr(error, "sqlite_errorname", "SQLITE_ERROR").startswith(
+            ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
+        ):
+            raise damaged(folder, error) from None
+        raise TuneError(f"The database of {folder.name} cannot be used: {error}.") from None
+
+
+@contextmanager
+def reading(folder: Folder) -> Iterator[sqlite3.Connection]:
+    """One consistent look. Nothing stays open afterwards, so the folder can be moved."""
+    if not folder.database.exists():
+        if (folder.path / "runs").exists():
+            raise damaged(folder, "it is missing")
+        raise NoSuchExperiment(f"There is no experiment at {folder.path}. Was it moved or deleted?")
+    with reporting_damage(folder):
+        try:
+            connection = _connect(folder, "mode=ro")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname != "SQLITE_READONLY_ROLLBACK":
+                raise
+            connection = _connect(folder, "mode=rw")  # A runner died in mid-commit; SQLite undoes that.
+        with closing(connection):
+            connection.execute("BEGIN")
+            yield connection
+
+
+def open_for_writing(folder: Folder) -> sqlite3.Connection:
+    with reading(folder) as look:  # Read-only, so that a damaged file is not touched.
+        (verdict,) = look.execute("PRAGMA quick_check(1)").fetchone()
+    if verdict != "ok":
+        raise damaged(folder, " ".join(verdict.split()))
+    with reporting_damage(folder):
+        connection = _connect(folder, "mode=rw")
+        try:
+            connection.execute("PRAGMA synchronous = FULL")
+            # WAL needs shared memory, which hosts on a network disk do not have.
+            set_journal(connection, "DELETE" if on_network_disk(folder.path) else "WAL", _BUSY_SECONDS)
+        except BaseException:
+            connection.close()
+            raise
+    return connection
+
+
+def set_journal(connection: sqlite3.Connection, mode: str, patience: float) -> None:
+    """SQLite does not always wait for readers when the journal changes, so this does."""
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            connection.execute(f"PRAGMA journal_mode = {mode}")
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.002)
+
+
+def on_network_disk(path: Path) -> bool:
+    import psutil
+
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)]
+    nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
+    return nearest is not None and nearest.fstype.lower().startswith(_NETWORK)

@@ -1,0 +1,28 @@
+"""A trial's log. One that grows without end keeps its start and its end."""
+
+from pathlib import Path
+
+HEAD = 256 << 10
+TAIL = 768 << 10
+CAP = HEAD + 2 * TAIL
+"""The file is cut back when it reaches this size, which keeps the cost of cutting low."""
+GAP = b"\n[... output left out: the log keeps its start and its end ...]\n"
+
+
+def append(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        file.write(data)
+        size = file.tell()
+    if size > CAP:
+        whole = path.read_bytes()
+        partial = path.with_suffix(".partial")
+        partial.write_bytes(whole[:HEAD] + GAP + whole[-TAIL:])
+        partial.replace(path)
+
+
+def read(path: Path) -> str:
+    try:
+        return path.read_bytes().decode(errors="replace")
+    except FileNotFoundError:
+        return ""

@@ -1,0 +1,158 @@
+"""Reading an experiment. It is all rows and JSON: nothing here unpickles or runs anything."""
+
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tune_magic.core.instructions import LogEntry, Row
+from tune_magic.core.run import RunRecord, RunState, explain
+from tune_magic.core.spec import Spec
+from tune_magic.core.trial import FAILED, PENDING, RUNNING, TrialRecord, TrialState
+from tune_magic.store import database, files
+from tune_magic.store.database import NoSuchExperiment
+from tune_magic.store.layout import Folder
+from tune_magic.store.lock import holder_of
+
+_CLOSING_SECONDS = 5.0
+_INTERRUPTED = "its runner has stopped; resume the experiment to go on"
+
+
+class Tables:
+    """What is stored, as it is stored."""
+
+    def __init__(self, folder: Folder, connection: sqlite3.Connection) -> None:
+        self.folder, self.query = folder, connection.execute
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, KeyError) as error:
+            raise database.damaged(self.folder, f"a record cannot be read: {error!r}") from None
+
+    def states(self) -> dict[int, RunState]:
+        rows = self.query("SELECT run, record FROM runs ORDER BY run")
+        with self._decoding():
+            return {number: RunState(json.loads(record)["state"]) for number, record in rows}
+
+    def run(self, number: int) -> RunRecord:
+        (record,) = self.query("SELECT record FROM runs WHERE run = ?", (number,)).fetchone()
+        spec = self.query("SELECT spec FROM specs WHERE run = ? ORDER BY version DESC", (number,)).fetchone()
+        with self._decoding():
+            return RunRecord.from_json(json.loads(record), Spec.from_json(json.loads(spec[0])))
+
+    def trials(self, run: int, first: int = 0, count: int = -1) -> list[TrialRecord]:
+        rows = self.query(
+            "SELECT record FROM trials WHERE run = ? AND trial >= ? ORDER BY trial LIMIT ?", (run, first, count)
+        )
+        with self._decoding():
+            return [TrialRecord.from_json(json.loads(record)) for (record,) in rows]
+
+    def changed_files(self, run: int, cwd: Path) -> list[str]:
+        """Files that the run's trials read, and that now hold something else."""
+        changed = []
+        for name, size, mtime_ns, digest in self.query(
+            "SELECT path, size, mtime_ns, digest FROM files_read WHERE run = ? AND size >= 0", (run,)
+        ).fetchall():
+            path = cwd / os.fsdecode(name)
+            try:
+                status = path.stat()
+                if status.st_size != size or (
+                    status.st_mtime_ns != mtime_ns and (digest is None or files.digest_file(path) != digest)
+                ):
+                    changed.append(os.fsdecode(name))
+            except OSError:
+                continue  # A file that is gone, or was left on another machine, is no new data.
+        return changed
+
+
+@dataclass(frozen=True)
+class RunView:
+    """One run as the user should see it: with no live runner, nothing shows as running."""
+
+    tables: Tables
+    record: RunRecord
+    state: RunState
+
+    @property
+    def reason(self) -> str:
+        return _INTERRUPTED if self.state is RunState.INTERRUPTED else self.record.reason
+
+    def counts(self) -> dict[TrialState, int]:
+        counts = dict.fromkeys(TrialState, 0)
+        for state, count in self.tables.query(
+            "SELECT state, count(*) FROM trials WHERE run = ? GROUP BY state", (self.record.number,)
+        ):
+            counts[TrialState(state)] = count
+        if self.state is RunState.INTERRUPTED:
+            counts[PENDING] += counts.pop(RUNNING)
+        return {RUNNING: 0, **counts}
+
+    def trials(self, first: int = 0, count: int = -1) -> list[TrialRecord]:
+        return [self._shown(trial) for trial in self.tables.trials(self.record.number, first, count)]
+
+    def _shown(self, trial: TrialRecord) -> TrialRecord:
+        if self.state is RunState.INTERRUPTED and trial.state in (PENDING, RUNNING):
+            return replace(trial, state=PENDING, reason=_INTERRUPTED)
+        trial.reason = explain(trial, self.record)
+        return trial
+
+    def best(self) -> TrialRecord | None:
+        """As `core.ranking.rank` orders them, through the index."""
+        candidates = []
+        for state in TrialState:
+            row = self.tables.query(
+                "SELECT cost, trial FROM trials WHERE run = ? AND state = ? AND cost IS NOT NULL "
+                "ORDER BY cost, trial LIMIT 1",
+                (self.record.number, state),
+            ).fetchone()
+            if row:
+                candidates.append((state is FAILED, *row))
+        return self.trials(min(candidates)[-1], 1)[0] if candidates else None
+
+    def history(self) -> Iterator[Row]:
+        for trial, iteration, metrics, when in self.tables.query(
+            "SELECT trial, iteration, metrics, time FROM history WHERE run = ? ORDER BY trial, iteration",
+            (self.record.number,),
+        ):
+            yield Row(trial, iteration, json.loads(metrics), when)
+
+    def events(self, trial: int) -> list[LogEntry]:
+        rows: Any = self.tables.query(
+            "SELECT trial, time, kind, text, attempt, version, node FROM events "
+            "WHERE run = ? AND trial = ? ORDER BY rowid",
+            (self.record.number, trial),
+        )
+        return [LogEntry(*row) for row in rows]
+
+
+@contextmanager
+def view_run(folder: Folder, number: int | None = None) -> Iterator[RunView]:
+    """A consistent look at a run, by default the newest."""
+    deadline = time.monotonic() + _CLOSING_SECONDS
+    while True:
+        # The lock is looked at on both sides of the read, as a runner may come or go in between.
+        held = holder_of(folder) is not None
+        with database.reading(folder) as connection:
+            tables = Tables(folder, connection)
+            states = tables.states()
+            chosen = max(states, default=0) if number is None else number
+            if chosen not in states:
+                known = f"its runs are 1 to {max(states)}" if states else "it was never started"
+                raise NoSuchExperiment(f"{folder.name} has no run {chosen or 1}: {known}.")
+            held_now = holder_of(folder) is not None
+            state = states[chosen]
+            # A finished run's folder may be moved at once, so it shows as finished when its runner has let go.
+            closing = held_now and all(other in (RunState.DONE, RunState.FAILED) for other in states.values())
+            if not closing or time.monotonic() > deadline:
+                if state is RunState.RUNNING and not (held or held_now):
+                    state = RunState.INTERRUPTED
+                yield RunView(tables, tables.run(chosen), state)
+                return
+        time.sleep(0.005)

@@ -1,0 +1,209 @@
+"""The one writer of an experiment's folder: whoever holds its lock."""
+
+import json
+import os
+import sqlite3
+import time
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from tune_magic.core.errors import TuneError
+from tune_magic.core.instructions import Changes, Rollback
+from tune_magic.core.ranking import cost
+from tune_magic.core.run import RunRecord, RunState
+from tune_magic.core.trial import CheckpointRecord, TrialRecord
+from tune_magic.store import database, files
+from tune_magic.store.layout import Folder, staged_name
+from tune_magic.store.lock import Lock
+from tune_magic.store.reader import Tables
+
+RESERVE = 2 << 20
+"""Bytes held back, and given up when the disk fills, so that the pause itself can be stored."""
+_ABANDONED_SECONDS = 3600
+
+Commit = tuple[RunRecord, Sequence[TrialRecord], Changes]
+
+
+class Writer:
+    def __init__(self, folder: Folder, runner: str) -> None:
+        self.folder = folder
+        self.lock = Lock(folder, runner)
+        try:
+            self._clear_leftovers()
+            if not folder.database.exists():
+                if (folder.path / "runs").exists():
+                    raise database.damaged(folder, "it is missing")
+                database.create(folder)
+            self._connection = database.open_for_writing(folder)
+        except BaseException:
+            self.lock.release()
+            raise
+        self._identity = folder.database.stat().st_ino
+        self.tables = Tables(folder, self._connection)
+        self.staging = folder.staging / uuid.uuid4().hex
+        """Where workers put new files. A worker that finds this folder provably shares our disk."""
+        self._unsynced: set[Path] = set()
+        try:
+            self.staging.mkdir(parents=True)
+            self._delete_unrecorded()
+        except BaseException:
+            self.close()
+            raise
+
+    def _clear_leftovers(self) -> None:
+        files.remove(self.folder.staging)
+        for partial in (*self.folder.path.glob("*.partial"), *self.folder.data.glob("*.partial")):
+            with suppress(FileNotFoundError):
+                if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:  # A client may be writing it.
+                    partial.unlink()
+
+    def _delete_unrecorded(self) -> None:
+        """Files that a dead runner had moved into place and not recorded, or forgotten and not deleted."""
+        for number, state in self.tables.states().items():
+            if state is RunState.RUNNING:
+                recorded = {saved.path for trial in self.tables.trials(number) for saved in trial.checkpoints}
+                for path in self.folder.path.glob(f"runs/{number}/*/checkpoint-*"):
+                    if (relative := str(path.relative_to(self.folder.path))) not in recorded:
+                        files.remove(self.folder.inside(relative))
+        self._delete_unused_parts(path.name for path in self.folder.parts.glob("*"))
+
+    def _delete_unused_parts(self, digests: Iterable[str]) -> None:
+        for digest in digests:
+            if not self.tables.query("SELECT 1 FROM parts WHERE digest = ?", (digest,)).fetchone():
+                self.folder.inside(f"parts/{digest}").unlink(missing_ok=True)
+
+    def hold_reserve(self) -> None:
+        path = self.staging / "reserve"
+        if not path.exists():
+            try:
+                path.write_bytes(bytes(RESERVE))
+            except OSError:
+                self.give_up_reserve()
+                raise
+
+    def give_up_reserve(self) -> None:
+        (self.staging / "reserve").unlink(missing_ok=True)
+
+    def is_in_place(self) -> bool:
+        """False once the folder has been moved or deleted under us."""
+        try:
+            return self.folder.database.stat().st_ino == self._identity
+        except OSError:
+            return False
+
+    def commit(self, commits: Sequence[Commit]) -> None:
+        """Store all of it or none. A checkpoint's files are safe before its row is, and outlive that row."""
+        deleted = [saved for _, _, changes in commits for saved in changes.deleted]
+        for _, _, changes in commits:
+            for saved in changes.saved:
+                self._move_into_place(saved)
+        while self._unsynced:
+            files.sync(self._unsynced.pop())
+        with database.reporting_damage(self.folder):
+            self._connection.execute("BEGIN IMMEDIATE")
+            try:
+                for commit in commits:
+                    self._write(*commit)
+                self._connection.execute("COMMIT")
+            finally:
+                if self._connection.in_transaction:
+                    self._connection.execute("ROLLBACK")
+            with suppress(files.Damaged):
+                for saved in deleted:
+                    files.remove(self.folder.inside(saved.path))
+                self._delete_unused_parts({digest for saved in deleted for digest in saved.parts})
+
+    def staged(self, checkpoint_path: str) -> Path:
+        """The folder in which a checkpoint waits: `checkpoint` itself, and any new parts by digest."""
+        return self.staging / staged_name(checkpoint_path)
+
+    def _move_into_place(self, saved: CheckpointRecord) -> None:
+        staged = self.staged(saved.path)
+        if saved.kind == "directory":
+            for folder, _, _ in os.walk(staged / "checkpoint"):
+                files.sync(Path(folder))
+        for source in staged.iterdir():
+            target = self.folder.path / saved.path if source.name == "checkpoint" else self.folder.parts / source.name
+            self._unsynced.update(files.make_folders(target.parent), [target.parent])
+            source.replace(target)
+        staged.rmdir()
+
+    def _write(self, run: RunRecord, trials: Sequence[TrialRecord], changes: Changes) -> None:
+        one, many, number = self._connection.execute, self._connection.executemany, run.number
+        one("REPLACE INTO runs VALUES (?, ?)", (number, json.dumps(run.to_json())))
+        if changes.spec:
+            one("REPLACE INTO specs VALUES (?, ?, ?)", (number, run.version, json.dumps(run.spec.to_json())))
+        for table in ("trials", "events"):
+            many(f"DELETE FROM {table} WHERE run = ? AND trial = ?", [(number, i) for i in changes.discarded])
+        many(
+            "REPLACE INTO trials VALUES (?, ?, ?, ?, ?)",
+            [
+                (number, trial.id, trial.state, cost(trial.latest, run.spec.settings), json.dumps(trial.to_json()))
+                for trial in (trials[i] for i in changes.trials)
+            ],
+        )
+        for row in changes.history:
+            if isinstance(row, Rollback):
+                one(
+                    "DELETE FROM history WHERE run = ? AND trial = ? AND iteration > ?",
+                    (number, row.trial, row.iteration),
+                )
+            else:
+                one(
+                    "REPLACE INTO history VALUES (?, ?, ?, ?, ?)",
+                    (number, row.trial, row.iteration, row.time, json.dumps(row.metrics)),
+                )
+        many(
+            "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            [
+                (
+                    number,
+                    e.trial,
+                    e.time,
+                    e.kind,
+                    e.text.encode(errors="replace").decode(),
+                    e.attempt,
+                    e.version,
+                    e.node,
+                )
+                for e in changes.log
+            ],
+        )
+        many("REPLACE INTO parts VALUES (?, ?)", [(part, s.path) for s in changes.saved for part in s.parts])
+        many(
+            "DELETE FROM parts WHERE digest = ? AND checkpoint = ?",
+            [(part, saved.path) for saved in changes.deleted for part in saved.parts],
+        )
+        if changes.updated:
+            one("DELETE FROM files_read WHERE run = ? AND size >= 0", (number,))
+        for read in changes.files:
+            # The first sight of a file stands. A size of -1 says that a trial wrote it, so it is not an input.
+            verb = "REPLACE" if read.size < 0 else "INSERT OR IGNORE"
+            one(
+                f"{verb} INTO files_read VALUES (?, ?, ?, ?, ?)",
+                (number, os.fsencode(read.path), read.size, read.mtime_ns, read.digest),
+            )
+
+    def delete_run(self, number: int) -> None:
+        with database.reporting_damage(self.folder):
+            self._connection.execute("BEGIN IMMEDIATE")
+            for table in ("runs", "specs", "trials", "history", "events", "files_read"):
+                self._connection.execute(f"DELETE FROM {table} WHERE run = ?", (number,))
+            self._connection.execute("DELETE FROM parts WHERE checkpoint GLOB ?", (f"runs/{number}/*",))
+            self._connection.execute("COMMIT")
+            files.remove(self.folder.inside(f"runs/{number}"))
+            self._delete_unused_parts(path.name for path in self.folder.parts.glob("*"))
+
+    def close(self) -> None:
+        """Leave one plain database file, which opens from read-only media too, and let go of the lock."""
+        try:
+            if self.is_in_place():
+                files.remove(self.folder.staging)
+                with suppress(sqlite3.Error, TuneError):
+                    self._connection.execute("PRAGMA busy_timeout = 0")
+                    database.set_journal(self._connection, "DELETE", patience=0.5)
+            self._connection.close()
+        finally:
+            self.lock.release()

@@ -1,0 +1,70 @@
+"""What a trial's code calls."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tune_magic.core.errors import TuneError
+from tune_magic.worker.metrics import to_row
+from tune_magic.worker.session import Session
+
+
+def current_session(call: str) -> Session:
+    if Session.current is None:
+        raise TuneError(
+            f"tune.{call} works only inside a trial: in a cell that starts with %%tune, "
+            "or in a function given to tune.run."
+        )
+    return Session.current
+
+
+def report(metrics_dict: Mapping[str, Any] | None = None, checkpoint: Any = None, **metrics: Any) -> None:
+    """Record one iteration's metrics. Inside `tune.steps()`, a step's reports merge into one row.
+
+    `checkpoint` is any picklable object, or a `tune.Checkpoint`. It is stored by the time that this returns.
+    """
+    session = current_session("report")
+    row = to_row(metrics) if metrics_dict is None else to_row(metrics_dict) | to_row(metrics)
+    session.report(row, checkpoint)
+
+
+def get_checkpoint() -> Any:
+    """The checkpoint that this attempt should go on from, or None."""
+    return current_session("get_checkpoint").get_checkpoint()
+
+
+def steps(n: int | None = None, *, keep: Iterable[str] | None = None) -> Iterator[int]:
+    """Count from 0 to `n` or `--steps`, saving the cell's variables between steps and restoring them on resume.
+
+    `keep` narrows what is saved to the named variables, and those that share objects with them.
+    """
+    session = current_session("steps")
+    if session.begin_loop is None:
+        raise TuneError(
+            "tune.steps() works once, as `for i in tune.steps():` at the top level of a %%tune cell. "
+            "In a function, loop over range(), with tune.get_checkpoint() and tune.report(checkpoint=…)."
+        )
+    counter: Iterator[int] = session.begin_loop(n, keep)
+    return counter
+
+
+@dataclass(frozen=True)
+class TrialContext:
+    trial_id: int
+    attempt: int
+    """From 1."""
+    config: dict[Any, Any]
+    _home: Path = field(repr=False)
+
+    @property
+    def trial_dir(self) -> Path:
+        """A folder for the trial's own files: in the store, or a temporary one on a node that cannot see it."""
+        self._home.mkdir(parents=True, exist_ok=True)
+        return self._home
+
+
+def get_context() -> TrialContext:
+    """Which trial this is."""
+    session = current_session("get_context")
+    return TrialContext(session.assignment.trial, session.assignment.attempt, session.config, session.home)

@@ -1,0 +1,108 @@
+"""Running one attempt from its assignment to its outcome."""
+
+import numbers
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tune_magic.core import events as ev
+from tune_magic.core.digests import digest_text
+from tune_magic.core.events import Outcome
+from tune_magic.core.resources import DEFAULT_REQUEST, NO_RESOURCES, to_request
+from tune_magic.store import files
+from tune_magic.worker import generators, metrics, tracebacks
+from tune_magic.worker.cell import DRAWN
+from tune_magic.worker.config import Drawn, Values
+from tune_magic.worker.depot import StoreFull
+from tune_magic.worker.loop import CellRun
+from tune_magic.worker.program import PYTHON
+from tune_magic.worker.session import Session, TrialEnded
+from tune_magic.worker.trainable import run_class
+from tune_magic.worker.world import World
+
+_NEARLY_FULL = 64 << 20
+
+
+def run_attempt(session: Session, world: World, scratch: Path, node: str) -> ev.AttemptEvent:
+    """Returns the event that ends the attempt."""
+    assignment, depot = session.assignment, world.depot
+    who = assignment.trial, assignment.lease
+    if (stored_by := world.program.manifest["python"]) != PYTHON:
+        reason = f"Its code was stored by Python {stored_by}, and this is {PYTHON}. Run its cell again with --update."
+        return ev.Ended(*who, Outcome.UNRUNNABLE, reason)
+    depot.begin_trial()
+    if (saved := assignment.checkpoint) and assignment.request:
+        try:
+            open_it = depot.copy_directory if saved.kind == "directory" else depot.open_archive
+            session.restored = open_it(saved, scratch)
+        except files.Damaged as damage:
+            return ev.Ended(*who, Outcome.BAD_CHECKPOINT, str(damage))
+    if not world.has_cwd and depot.direct:
+        session.remark("cwd", f"The working folder {world.context.cwd} is gone, so trials run in a temporary one.")
+    world.watch.tell = lambda sighting: session.send(ev.FileRead, *sighting)
+    try:
+        with world.entered(assignment.request or NO_RESOURCES) as session.namespace:
+            Session.current = session
+            try:
+                return _run(session, world, scratch)
+            finally:
+                for release in reversed(session.at_exit):
+                    release()
+                Session.current = None
+    except StoreFull:
+        return ev.Ended(*who, Outcome.DISK_FULL, "a checkpoint did not fit")
+    except BaseException as error:
+        if session.ending and isinstance(error, TrialEnded):
+            return ev.Ended(*who, *session.ending)
+        if isinstance(error, SystemExit) and not error.code:
+            return ev.Ended(*who, Outcome.FINISHED)
+        if files.is_disk_full(error) and depot.direct and shutil.disk_usage(world.context.staging).free < _NEARLY_FULL:
+            return ev.Ended(*who, Outcome.DISK_FULL, "a trial could not write")
+        remote = None if world.is_embedded else node
+        return ev.Ended(*who, Outcome.RAISED, *tracebacks.describe(error, world.places(), remote))
+
+
+def _run(session: Session, world: World, scratch: Path) -> ev.AttemptEvent:
+    assignment, spec, namespace = session.assignment, world.context.spec, session.namespace
+
+    def seed_for(purpose: str) -> int:
+        return int(digest_text(f"{spec.settings.seed}/{assignment.trial}/{purpose}")[:8], 16)
+
+    generators.seed(seed_for("<modules>"))
+    entry = world.program.load(namespace)
+    values = Values(spec.space, assignment.draw, entry["objects"], seed_for)
+    session.config = values.fill(spec.space.template)
+    if values.computed:
+        session.send(ev.Configured, values.computed, [])
+    session.stop_function, trainable = entry["stop"], entry["trainable"]
+    if assignment.request is None:
+        asked = trainable.default_resource_request(session.config)
+        return ev.Sized(assignment.trial, assignment.lease, DEFAULT_REQUEST if asked is None else to_request(asked))
+
+    generators.seed(seed_for("<trial>"))
+    if cell := world.program.cell:
+        conditional = {parameter.name for parameter in spec.space.parameters if parameter.conditional}
+        namespace["tune"] = sys.modules["tune_magic"]
+        namespace[DRAWN] = Drawn(
+            dict(session.config), conditional, lambda name: session.send(ev.Configured, {}, [name])
+        )
+        if cell.loop is None:
+            session.end_if_at_limit()
+        outcome = CellRun(session, cell, world.context.version, world.known_digests).run()
+    elif isinstance(trainable, type):
+        outcome = run_class(session, trainable, scratch)
+    else:
+        session.end_if_at_limit()
+        _report_returned(session, trainable(session.config))
+        outcome = Outcome.FINISHED
+    return ev.Ended(assignment.trial, assignment.lease, *(session.ending or (outcome, "")))
+
+
+def _report_returned(session: Session, returned: Any) -> None:
+    metric = session.orders.settings.metric
+    if metric and isinstance(returned, numbers.Real) and metric not in session.row:
+        returned = {metric: returned}
+    if isinstance(returned, Mapping) and not session.ending:
+        session.report_last(metrics.to_row(returned))

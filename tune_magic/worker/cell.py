@@ -1,0 +1,58 @@
+"""A stored cell, ready to run: its distributions replaced by look-ups, and its code split at the steps loop."""
+
+import ast
+from types import CodeType
+from typing import TypedDict
+
+DRAWN = "__tune_drawn__"
+"""The global through which the cell reads its hyperparameters."""
+
+
+class CellSource(TypedDict):
+    filename: str
+    source: str
+    sites: dict[str, list[int]]
+    """Where each hyperparameter's call starts and ends."""
+    loop: int | None
+    """The index of the `tune.steps()` loop among the top-level statements."""
+
+
+def span(node: ast.expr) -> list[int]:
+    return [node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0]
+
+
+class _Substitute(ast.NodeTransformer):
+    def __init__(self, sites: dict[str, list[int]]) -> None:
+        self._names = {tuple(where): name for name, where in sites.items()}
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        name = self._names.get(tuple(span(node)))
+        if name is None:
+            return self.generic_visit(node)
+        return ast.copy_location(ast.Subscript(ast.Name(DRAWN, ast.Load()), ast.Constant(name), ast.Load()), node)
+
+
+def rewritten(cell: CellSource) -> ast.Module:
+    tree: ast.Module = _Substitute(cell["sites"]).visit(ast.parse(cell["source"], cell["filename"]))
+    return ast.fix_missing_locations(tree)
+
+
+class CompiledCell:
+    """With no loop, `before` is the whole cell. The other parts are None where they are empty."""
+
+    def __init__(self, cell: CellSource) -> None:
+        def compiled(statements: list[ast.stmt]) -> CodeType | None:
+            if not statements:
+                return None
+            return compile(ast.Module(statements, []), cell["filename"], "exec", dont_inherit=True)
+
+        body, index = rewritten(cell).body, cell["loop"]
+        self.before = compiled(body[:index])
+        self.loop = self.otherwise = self.after = None
+        self.targets: list[str] = []
+        if index is not None:
+            loop = body[index]
+            assert isinstance(loop, ast.For)
+            self.targets = [node.id for node in ast.walk(loop.target) if isinstance(node, ast.Name)]
+            self.otherwise, loop.orelse = compiled(loop.orelse), []
+            self.loop, self.after = compiled([loop]), compiled(body[index + 1 :])

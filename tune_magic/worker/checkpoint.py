@@ -1,0 +1,39 @@
+"""Checkpoints that are folders of files."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tune_magic.core.errors import TuneError
+
+
+class Checkpoint:
+    """A folder of files to store as a checkpoint. It is copied by the time that `tune.report` returns."""
+
+    def __init__(self, path: "str | os.PathLike[str]") -> None:
+        if not os.path.isdir(path):
+            raise TuneError(f"A Checkpoint is made from a folder, and {os.fspath(path)} is not one.")
+        self.path = os.path.abspath(path)
+
+    @classmethod
+    def from_directory(cls, path: "str | os.PathLike[str]") -> "Checkpoint":
+        return cls(path)
+
+    @contextmanager
+    def as_directory(self) -> Iterator[str]:
+        """The folder itself, for reading."""
+        yield self.path
+
+    def to_directory(self, path: "str | os.PathLike[str] | None" = None) -> str:
+        """Copy the files to `path`, or to a new temporary folder, and return where they are."""
+        target = os.fspath(path) if path else tempfile.mkdtemp(prefix="checkpoint-")
+        shutil.copytree(self.path, target, dirs_exist_ok=True)
+        return target
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({self.path!r})"

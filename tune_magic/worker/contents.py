@@ -1,0 +1,122 @@
+"""What goes into a checkpoint's archive.
+
+Top-level functions and classes are stored twice. The values refer to them by name, so a resumed trial uses the ones
+that its set-up has just defined: copies would keep their own code and state, and training would silently diverge.
+A second section has them by value, for `Trial.load()`, which has no set-up to run.
+"""
+
+import types
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tune_magic.core.errors import TuneError
+from tune_magic.packing import archive, bytecode, streams
+from tune_magic.packing.archive import Archive, Packed
+from tune_magic.packing.culprit import find_culprit
+from tune_magic.packing.fingerprint import fingerprint
+from tune_magic.packing.pickler import Scope
+from tune_magic.packing.streams import Stream
+
+_SHARE_OBJECTS_FROM = 4 << 20
+
+
+def definitions_in(namespace: dict[str, Any]) -> dict[str, Any]:
+    """The functions and classes that the user's code defined at its top level, by qualified name."""
+    found: dict[str, Any] = {}
+    todo = list(namespace.items())
+    for name, value in todo:
+        if isinstance(value, type) and value.__module__ == "__main__" and value.__qualname__ == name:
+            found[name] = value
+            todo += [(f"{name}.{key}", inner) for key, inner in vars(value).items() if isinstance(inner, type)]
+        elif (
+            isinstance(value, types.FunctionType)
+            and value.__globals__ is namespace
+            and value.__qualname__ == name
+            and not value.__closure__
+        ):
+            found[name] = value
+    return found
+
+
+def by_name(namespace: dict[str, Any], definitions: Mapping[str, Any]) -> Scope:
+    return Scope([namespace], {id(value): name for name, value in definitions.items()})
+
+
+def dump_what_can_be(values: Mapping[str, Any], scope: Scope) -> tuple[Stream, list[str]]:
+    """The stream, and the names that had to be left out of it."""
+    left_out: list[str] = []
+    while True:
+        try:
+            return streams.dump({name: v for name, v in values.items() if name not in left_out}, scope), left_out
+        except streams.Unpicklable as error:
+            left_out.append(error.name)
+
+
+def globals_behind(values: Iterable[Any], namespace: dict[str, Any]) -> list[str]:
+    """The variables that the code inside `values` reads, directly or through other code."""
+    names: dict[str, None] = {}
+    todo = list(values)
+    while todo:
+        try:
+            functions = fingerprint(todo.pop(), Scope([namespace])).functions
+        except Exception:
+            continue  # Saving it will fail too, and says so.
+        for function in functions:
+            for name in bytecode.global_reads(function.__code__) if function.__globals__ is namespace else ():
+                if name in namespace and name not in names:
+                    names[name] = None
+                    todo.append(namespace[name])
+    return list(names)
+
+
+def pack_object(value: Any, namespace: dict[str, Any]) -> Packed:
+    """A checkpoint that was passed to `tune.report`."""
+    definitions = definitions_in(namespace)
+    scope = by_name(namespace, definitions)
+    try:
+        sections = {"values": streams.dump({"checkpoint": value}, scope)}
+    except streams.Unpicklable:
+        raise TuneError(f"The checkpoint cannot be pickled: {find_culprit('checkpoint', value, scope)}.") from None
+    if sections["values"].uses_namespace:
+        behind = {name: namespace[name] for name in globals_behind([value], namespace)}
+        sections["support"], _ = dump_what_can_be({**definitions, **behind}, Scope([namespace]))
+    return archive.pack(sections, {"support": "support" in sections}, _SHARE_OBJECTS_FROM)
+
+
+def resume_object(stored: Archive, namespace: dict[str, Any]) -> Any:
+    """Inside a trial. What its code has not defined yet comes from the checkpoint."""
+    definitions = ChainMap(definitions_in(namespace), _Support(stored, namespace))
+    return stored.load("values", namespace, definitions)["checkpoint"]
+
+
+class _Support(dict[str, Any]):
+    def __init__(self, stored: Archive, namespace: dict[str, Any]) -> None:
+        self._stored, self._namespace = stored, namespace
+
+    def __missing__(self, name: str) -> Any:
+        if self:
+            raise KeyError(name)
+        self.update(self._stored.load("support", self._namespace))
+        return self[name]
+
+
+def load_alone(stored: Archive, kind: str) -> dict[str, Any]:
+    """Outside any trial: the values, with a namespace of their own for their functions."""
+    namespace: dict[str, Any] = {"__name__": "__main__"}
+    support = stored.load("support", namespace) if stored.meta["support"] else {}
+    namespace.update(support)
+    values = stored.load("values", namespace, support)
+    if kind == "variables":
+        for name, value in values.items():
+            assign(namespace, support, name, value)
+    return values
+
+
+def assign(namespace: dict[str, Any], definitions: Mapping[str, Any], name: str, value: Any) -> None:
+    """Set a variable, or, for a name such as `Net.count`, an attribute of a definition."""
+    owner, _, attribute = name.rpartition(".")
+    if not owner:
+        namespace[name] = value
+    elif owner in definitions:
+        setattr(definitions[owner], attribute, value)

@@ -1,0 +1,169 @@
+"""A worker's way to the store: directly where it provably sees the folder, and otherwise through the runner."""
+
+import fcntl
+import os
+import queue
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from tune_magic.core.digests import new_hasher
+from tune_magic.core.trial import CheckpointRecord
+from tune_magic.packing.archive import Archive, Packed
+from tune_magic.store import files
+from tune_magic.store.layout import checkpoint_path, staged_name
+from tune_magic.worker.outbox import Outbox
+from tune_magic.worker.protocol import Chunk, Context, Fetch, Upload
+
+_CACHE_SECONDS = 24 * 3600
+
+
+class StoreFull(BaseException):
+    """Not an `Exception`, so that a trial's own handlers let it through."""
+
+
+class Depot:
+    def __init__(self, context: Context, outbox: Outbox, chunks: "queue.SimpleQueue[Chunk]", cache: Path) -> None:
+        self._context, self._outbox, self._chunks, self._cache = context, outbox, chunks, cache
+        self.direct = context.staging.is_dir()  # Its name is new and random, so no copy of the folder has it.
+        self._data = frozenset(context.spec.program.blobs)
+        self._verified: dict[str, tuple[Path, int]] = {}
+        self._stored_parts: set[str] = set()
+        """Those of the trial's newest checkpoint, which nothing deletes before the next is stored."""
+
+    def begin_trial(self) -> None:
+        self._stored_parts = set()
+
+    def data(self, digest: str) -> Path:
+        """A file of the run's code and data. Away from the store, a node's workers share one copy."""
+        with suppress(KeyError, FileNotFoundError):
+            path, mtime = self._verified[digest]
+            if path.stat().st_mtime_ns == mtime:
+                return path
+        path = files.verify(self._context.folder.blob(digest), digest) if self.direct else self._cached(digest)
+        self._verified[digest] = path, path.stat().st_mtime_ns
+        return path
+
+    def _cached(self, digest: str) -> Path:
+        self._cache.mkdir(exist_ok=True)
+        path = self._cache / digest
+        with (self._cache / f"{digest}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            with suppress(files.Damaged):
+                return files.verify(path, digest)
+            for used in self._cache.glob("*.lock"):
+                with suppress(FileNotFoundError):
+                    if time.time() - used.stat().st_mtime > _CACHE_SECONDS:
+                        used.with_suffix("").unlink(missing_ok=True)
+                        used.unlink()
+            path.unlink(missing_ok=True)
+            return self._download(digest, True, path, digest)
+
+    def _download(self, name: str, is_blob: bool, target: Path, digest: str) -> Path:
+        with target.open("wb") as file:
+            while True:
+                self._outbox.put(Fetch(name, is_blob, file.tell()))
+                data = self._chunks.get().data
+                if data is None:
+                    raise files.Damaged(f"{Path(name).name} is missing")
+                file.write(data)
+                if len(data) < files.CHUNK:
+                    break
+        return files.verify(target, digest)
+
+    def open_archive(self, saved: CheckpointRecord, scratch: Path) -> Archive:
+        """Raises `Damaged` unless the checkpoint and every part of it are intact."""
+        (_, digest), folder = saved.files[""], self._context.folder
+        found: dict[str, Path] = {}
+        if self.direct:
+            path = files.verify(folder.inside(saved.path), digest)
+        else:
+            path = self._download(saved.path, False, _made(scratch) / "checkpoint", digest)
+        archive = Archive(path, found.__getitem__)
+        for part in archive.parts():
+            if part not in saved.parts:
+                found[part] = self.data(part)
+            elif self.direct:
+                found[part] = files.verify(folder.blob(part), part)
+            else:
+                found[part] = self._download(part, True, scratch / part, part)
+        self._stored_parts = set(saved.parts)
+        return archive
+
+    def copy_directory(self, saved: CheckpointRecord, scratch: Path) -> Path:
+        """The trial gets a copy: it may write to it, or still be reading when retention takes the original."""
+        target = _made(scratch / "checkpoint")
+        for name, (_, digest) in saved.files.items():
+            source = self._context.folder.inside(f"{saved.path}/{name}") if self.direct else None
+            if not (target / name).resolve().is_relative_to(target.resolve()):
+                raise files.Damaged(f"{name} lies outside the checkpoint")
+            _made((target / name).parent)
+            if source is None:
+                self._download(f"{saved.path}/{name}", False, target / name, digest)
+            else:
+                shutil.copyfile(files.verify(source, digest), target / name)
+        return target
+
+    def save_packed(
+        self, trial: int, iteration: int, kind: Literal["object", "variables"], packed: Packed, resumable: bool = True
+    ) -> CheckpointRecord:
+        path = checkpoint_path(self._context.run, trial, iteration)
+        staged = staged_name(path)
+        parts = {digest: piece for digest, piece in packed.parts.items() if digest not in self._data}
+        self._put(staged, None)
+        for digest, piece in parts.items():
+            if digest not in self._stored_parts:
+                self._put(f"{staged}/{digest}", piece.chunks)
+        self._put(f"{staged}/checkpoint", packed.file.chunks)
+        self._stored_parts = set(parts)
+        sizes = {digest: piece.size for digest, piece in parts.items()}
+        return CheckpointRecord(iteration, path, kind, {"": (packed.file.size, packed.file.digest)}, sizes, resumable)
+
+    def save_directory(self, trial: int, iteration: int, source: Path) -> CheckpointRecord:
+        path = checkpoint_path(self._context.run, trial, iteration)
+        staged = f"{staged_name(path)}/checkpoint"
+        listing: dict[str, tuple[int, str]] = {}
+        self._put(staged_name(path), None)
+        for folder, _, names in os.walk(source, followlinks=True):
+            relative = Path(folder).relative_to(source)
+            self._put(str(staged / relative), None)
+            for name in sorted(names):
+                self._put(str(staged / relative / name), _measured(Path(folder, name), str(relative / name), listing))
+        self._stored_parts = set()
+        return CheckpointRecord(iteration, path, "directory", listing)
+
+    def _put(self, name: str, chunks: Iterable[Any] | None) -> None:
+        if not self.direct:
+            for chunk in chunks or ():
+                for start in range(0, len(chunk), files.CHUNK):
+                    data = bytes(chunk[start : start + files.CHUNK])
+                    self._outbox.put(Upload(name, data, last=False), len(data))
+            self._outbox.put(Upload(name, None if chunks is None else b""))
+            return
+        try:
+            if chunks is None:
+                (self._context.staging / name).mkdir()
+            else:
+                files.write_synced(self._context.staging / name, chunks)
+        except OSError as error:
+            if files.is_disk_full(error):
+                raise StoreFull from None
+            raise
+
+
+def _made(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _measured(path: Path, name: str, listing: dict[str, tuple[int, str]]) -> Iterator[bytes]:
+    """The file's chunks. Once they are read, `listing` has its size and digest."""
+    hasher, size = new_hasher(), 0
+    for chunk in files.read_chunks(path):
+        hasher.update(chunk)
+        size += len(chunk)
+        yield chunk
+    listing[name] = size, hasher.hexdigest()

@@ -1,0 +1,48 @@
+"""The environment variables of a trial: the notebook's, but for those that belong to the worker or its machine."""
+
+import math
+import socket
+from collections.abc import Mapping
+
+from tune_magic.core.resources import Request
+from tune_magic.worker.processes import RUNNER_MARK, WORKER_MARK
+
+THREAD_VARIABLES = (
+    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+    *("NUMEXPR_NUM_THREADS", "LOKY_MAX_CPU_COUNT", "POLARS_MAX_THREADS", "RAYON_NUM_THREADS"),
+)
+_WORKERS_OWN = ("RAY_", RUNNER_MARK, WORKER_MARK, "PYTHONHASHSEED")
+_DEVICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ONEAPI_DEVICE_SELECTOR")
+_MACHINES_OWN = {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "HOSTNAME", "TMPDIR", "TEMP", "TMP", "DISPLAY", "LANG"}
+_MACHINES_PREFIXES = ("LD_", "DYLD_", "PYTHON", "CONDA_", "VIRTUAL_ENV", "XDG_", "SSH_", "LC_", "NVIDIA_", "CUDA_HOME")
+_KERNELS_OWN = ("JPY_", "PYDEVD_", "PYTEST_CURRENT_TEST")
+_FOR_DISPLAY = {"_", "PWD", "OLDPWD", "SHLVL", "FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE"}
+
+
+def portable(environment: Mapping[str, str]) -> dict[str, str]:
+    """A client's environment, less what only describes that client. Equal results can share warm workers."""
+    kept = {k: v for k, v in environment.items() if k not in _FOR_DISPLAY and not k.startswith(_KERNELS_OWN)}
+    if kept.get("MPLBACKEND", "").startswith("module://"):
+        kept["MPLBACKEND"] = "Agg"  # The notebook's backends need a notebook.
+    return kept
+
+
+def threads(request: Request) -> int:
+    return max(1, math.floor(request.bundles[0].get("CPU", 1)))
+
+
+def for_trial(
+    workers: Mapping[str, str], notebooks: Mapping[str, str], notebook_host: str, request: Request
+) -> dict[str, str]:
+    elsewhere = socket.gethostname() != notebook_host
+    assigned = _DEVICES if elsewhere or request.required_resources.get("GPU") else ()
+
+    def is_workers(name: str) -> bool:
+        machines = elsewhere and (name in _MACHINES_OWN or name.startswith(_MACHINES_PREFIXES))
+        return machines or name.startswith(_WORKERS_OWN) or name in assigned
+
+    # An embedded worker inherits from the notebook that started the runner, which may not be this one.
+    embedded = RUNNER_MARK in workers
+    merged = {name: value for name, value in workers.items() if is_workers(name) or not embedded}
+    merged |= dict.fromkeys(THREAD_VARIABLES, str(threads(request)))
+    return merged | {name: value for name, value in notebooks.items() if not is_workers(name)}

@@ -1,0 +1,145 @@
+"""A worker process. It takes orders, runs one trial at a time on a thread, and is polled for what happened."""
+
+import os
+import queue
+import shutil
+import tempfile
+import threading
+import traceback
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tune_magic.core import events as ev
+from tune_magic.core.events import Outcome
+from tune_magic.core.instructions import Instruction
+from tune_magic.link.build import installed_build
+from tune_magic.link.home import private_folder
+from tune_magic.store import files
+from tune_magic.worker import generators, processes, protocol, reads
+from tune_magic.worker.attempt import run_attempt
+from tune_magic.worker.depot import Depot
+from tune_magic.worker.outbox import Outbox
+from tune_magic.worker.output import Spool
+from tune_magic.worker.protocol import Assignment, Chunk, Context, Message, Order, Output, Spent
+from tune_magic.worker.session import Orders, Session
+from tune_magic.worker.world import Origin, World
+
+_OUTPUT_EVERY = 0.2
+_IDLE_POLL = 30.0
+
+
+class Host:
+    def __init__(self, node_id: str, node_ip: str, temporary: str | None) -> None:
+        base = private_folder(Path(temporary or tempfile.gettempdir()).resolve() / f"tune_magic-{os.getuid()}")
+        self._scratch = base / "workers" / uuid.uuid4().hex
+        self._scratch.mkdir(parents=True)
+        self._cache = base / "cache"
+        os.environ[processes.WORKER_MARK] = self._scratch.name
+        born = psutil.Process().create_time()
+        self._whereabouts = processes.Whereabouts(
+            protocol.VERSION, installed_build(), node_id, node_ip, os.getpid(), born, str(self._scratch)
+        )
+        self._outbox, self._spool = Outbox(), Spool(self._scratch)
+        self._chunks: queue.SimpleQueue[Chunk] = queue.SimpleQueue()
+        self._ordering = threading.Lock()
+        self._early: dict[int, Order] = {}
+        self._next_order = 0
+        self._origin: Origin | None = None
+        self._context: Context | None = None
+        self._world: World | None = None
+        self._orders: Orders | None = None
+        self._busy = False
+        reads.install()
+        generators.shield_from_imports()
+
+    def hello(self) -> processes.Whereabouts:
+        return self._whereabouts
+
+    def deliver(self, first: int, orders: list[Order]) -> None:
+        """Orders are numbered, since calls may overtake each other, or be sent again."""
+        with self._ordering:
+            self._early.update((n, order) for n, order in enumerate(orders, first) if n >= self._next_order)
+            while self._next_order in self._early:
+                self._obey(self._early.pop(self._next_order))
+                self._next_order += 1
+
+    def poll(self, stored: int) -> list[Message]:
+        """What has happened since the first `stored` messages, which the runner has dealt with."""
+        messages = self._outbox.take(stored, _OUTPUT_EVERY if self._busy else _IDLE_POLL)
+        self._forward_output()
+        while not messages and self._busy:
+            messages = self._outbox.take(stored, _OUTPUT_EVERY)
+            self._forward_output()
+        return messages or self._outbox.take(stored, 0)
+
+    def _forward_output(self, last: bool = False) -> None:
+        with self._spool.lock:
+            if self._busy and (data := self._spool.read()):
+                self._outbox.put(Output(data), len(data), block=False)
+            self._busy = self._busy and not last
+
+    def _obey(self, order: Order) -> None:
+        match order:
+            case Context():
+                self._context, self._world = order, None
+            case Assignment():
+                assert self._context
+                self._orders = Orders(self._context.spec.settings)
+                self._orders.gate = order.gate
+                self._spool.read()  # Whatever was printed between trials is nobody's.
+                self._busy = True
+                self._outbox.wake()
+                threading.Thread(target=self._work, args=(order, self._orders), name="trial", daemon=True).start()
+            case Instruction() if self._orders:
+                self._orders.take(order)
+            case Chunk():
+                self._chunks.put(order)
+
+    def _work(self, assignment: Assignment, orders: Orders) -> None:
+        who = assignment.trial, assignment.lease
+        scratch = self._scratch / "attempt"
+        self._spool.capture()
+        threads = set(threading.enumerate())
+        try:
+            last = self._attempt(assignment, orders, scratch)
+        except files.Damaged as damage:
+            reason = f"Its stored code or data is damaged: {damage}. Run its cell again with --update."
+            last = ev.Ended(*who, Outcome.UNRUNNABLE, reason)
+        except BaseException as error:
+            last = ev.Ended(*who, Outcome.CRASHED, f"its worker failed: {error!r}", traceback.format_exc())
+        if isinstance(last, ev.Ended) and last.error:
+            with suppress(OSError):
+                self._spool.flush()
+                os.write(2, f"{last.error}\n".encode(errors="replace"))
+        shutil.rmtree(scratch, ignore_errors=True)
+        lingering = any(not thread.daemon for thread in set(threading.enumerate()) - threads)
+        self._finish(last, spent=lingering or processes.has_children())
+
+    def _attempt(self, assignment: Assignment, orders: Orders, scratch: Path) -> ev.AttemptEvent:
+        context = self._context
+        assert context
+        self._origin = self._origin or Origin(self._scratch)
+        world = self._world or World(context, Depot(context, self._outbox, self._chunks, self._cache), self._origin)
+        self._world = world
+        for part in world.program.parts:
+            world.depot.data(part)
+        home = context.folder.trial(context.run, assignment.trial) if world.depot.direct else scratch
+        session = Session(assignment, orders, self._outbox, world.depot, home / "files")
+        session.on_abandon = lambda: self._abandon(session)
+        return run_attempt(session, world, scratch, self._whereabouts.node_ip)
+
+    def _abandon(self, session: Session) -> None:
+        """End the attempt although its code will not stop. The runner then ends this process."""
+        assert session.ending
+        self._finish(ev.Ended(session.assignment.trial, session.assignment.lease, *session.ending), spent=True)
+        threading.Event().wait()
+
+    def _finish(self, last: ev.AttemptEvent, spent: bool) -> None:
+        self._spool.flush()
+        self._forward_output(last=True)
+        if spent:
+            self._outbox.put(Spent())
+        self._outbox.put(last)

@@ -1,0 +1,101 @@
+"""Running a cell: its set-up, its `tune.steps()` loop with automatic checkpoints, and what follows."""
+
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+from tune_magic.core import quantities
+from tune_magic.core.errors import TuneError
+from tune_magic.core.events import Outcome
+from tune_magic.core.trial import CheckpointRecord
+from tune_magic.worker.cell import CompiledCell
+from tune_magic.worker.session import Mode, Session
+from tune_magic.worker.variables import Variables
+
+
+class CellRun:
+    def __init__(self, session: Session, cell: CompiledCell, version: int, known: dict[str, str | None]) -> None:
+        self._session, self._cell, self._version, self._known = session, cell, version, known
+        self._variables: Variables | None = None
+        self._in_step = self._broke = self._at_limit = False
+        self._digests: dict[str, str] | None = None
+
+    def run(self) -> Outcome:
+        session, cell = self._session, self._cell
+        if cell.loop is None:
+            self._execute(cell.before)
+            return Outcome.FINISHED
+        session.mode = Mode.STEP
+        self._execute(cell.before)
+        session.begin_loop = self._begin
+        self._execute(cell.loop)
+        if self._in_step:
+            self._broke = True
+            session.finish_step(self._save, last=True)
+        elif session.saved_at < session.iteration:  # The limit was lowered in mid-step.
+            session.add_checkpoint(self._save(session.iteration))
+        remaining = [code for code in (None if self._broke else cell.otherwise, cell.after) if code]
+        if remaining:
+            self._run_after(remaining)
+        return Outcome.STEP_LIMIT if self._at_limit else Outcome.FINISHED
+
+    def _execute(self, code: CodeType | None) -> None:
+        if code:
+            exec(code, self._session.namespace)
+
+    def _begin(self, n: Any, keep: Any) -> Iterator[int]:
+        session = self._session
+        session.begin_loop = None
+        try:
+            count = None if n is None else quantities.count(n, least=0)
+        except ValueError as expected:
+            raise TuneError(f"The count of tune.steps must be {expected}, not {n!r}.") from None
+        if keep is not None:
+            keep = [keep] if isinstance(keep, str) else list(keep)
+            if not all(isinstance(name, str) for name in keep):
+                raise TuneError("keep= takes the names of variables, in quotes: keep=['model'].")
+            keep += self._cell.targets
+        self._variables = Variables(session.namespace, keep, self._version, self._known, session.remark)
+        return self._iterate(self._variables, count)
+
+    def _iterate(self, variables: Variables, count: int | None) -> Iterator[int]:
+        session = self._session
+        if stored := session.claim("variables"):
+            variables.restore(stored)
+            session.pending = {}  # What the set-up reported is in the first row already.
+            self._broke = stored.meta["broke"]
+            session.end_if_stopped()
+        session.settle_start()
+        while not self._broke and (count is None or session.iteration < count):
+            if session.at_step_limit():
+                self._at_limit = True
+                return
+            self._in_step = True
+            yield session.iteration
+            self._in_step = False
+            session.finish_step(self._save, last=session.iteration + 1 == count or session.at_step_limit(ahead=1))
+        steps = session.orders.settings.steps
+        if not self._broke and steps is not None and count is not None and steps > count:
+            text = f"The loop ends at its own count of {count}, before --steps {steps}. Write tune.steps() to use that."
+            session.remark("own count", text, "info")
+
+    def _save(self, iteration: int) -> CheckpointRecord:
+        assert self._variables
+        packed, self._digests = self._variables.pack({"broke": self._broke})
+        return self._session.depot.save_packed(self._session.assignment.trial, iteration, "variables", packed)
+
+    def _run_after(self, remaining: list[CodeType]) -> None:
+        """The loop's last checkpoint stays the one to resume from. If this changes anything, `load` gets another."""
+        session = self._session
+        assert self._variables
+        if session.orders.yielding and session.orders.yielding.patience != 0 and session.iteration:
+            session.end(Outcome.YIELDED)
+        session.mode = Mode.AFTER
+        if session.pending:
+            session.report(session.pending, None)
+        for code in remaining:
+            self._execute(code)
+        packed, digests = self._variables.pack({"broke": self._broke})
+        if digests != self._digests:
+            saved = session.depot.save_packed(session.assignment.trial, session.iteration, "variables", packed, False)
+            session.add_checkpoint(saved)

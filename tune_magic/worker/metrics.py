@@ -1,0 +1,80 @@
+"""Turning what a trial reports into a flat row of plain values."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from tune_magic.core import limits
+from tune_magic.core.errors import TuneError
+from tune_magic.core.trial import Metrics
+
+_AS_THEY_ARE = frozenset({float, int, bool, type(None)})
+
+
+def to_row(reported: Any) -> Metrics:
+    """Nested dictionaries become names such as `val/loss`."""
+    if not isinstance(reported, Mapping):
+        raise TuneError(
+            f"Metrics need names, as in tune.report(loss=0.1) or tune.report({{'loss': 0.1}}); got {reported!r:.60}."
+        )
+    row: Metrics = {}
+    _flatten(reported, "", 0, row)
+    row.pop("training_iteration", None)  # Ours to count.
+    return row
+
+
+def check_width(row: Metrics) -> None:
+    if len(row) > limits.METRICS_PER_REPORT:
+        raise TuneError(f"A report may hold at most {limits.METRICS_PER_REPORT:,} metrics, and this one has more.")
+
+
+def _flatten(reported: Mapping[Any, Any], prefix: str, depth: int, row: Metrics) -> None:
+    if depth >= limits.NESTING:
+        raise TuneError(f"The metric {prefix[:60]}… is nested more than {limits.NESTING} deep.")
+    for key, value in reported.items():
+        name = f"{prefix}{key}"
+        if type(value) in _AS_THEY_ARE:
+            row[name] = value
+        elif isinstance(value, Mapping):
+            _flatten(value, f"{name}/", depth + 1, row)
+        else:
+            row[name] = _plain(name, value, depth)
+        check_width(row)
+
+
+def _plain(name: str, value: Any, depth: int) -> Any:
+    if type(value) in _AS_THEY_ARE:
+        return value
+    if depth >= limits.NESTING:
+        raise TuneError(f"The metric {name} is nested more than {limits.NESTING} deep.")
+    if isinstance(value, str):
+        _check_length(name, len(value))
+        return str.__str__(value) if type(value) is str else "".join(value)
+    if isinstance(value, list | tuple):
+        _check_length(name, len(value))
+        return [_plain(name, item, depth + 1) for item in value]
+    if isinstance(value, Mapping):
+        return {str(key): _plain(name, item, depth + 1) for key, item in value.items()}
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real | Decimal):
+        return float(value)
+    if hasattr(value, "shape") and (hasattr(value, "tolist") or hasattr(value, "numpy")):
+        array = value if hasattr(value, "tolist") else value.numpy()
+        size = math.prod(array.shape)
+        _check_length(name, size)
+        return _plain(name, array.item() if size == 1 else array.tolist(), depth + 1)
+    raise TuneError(
+        f"The metric {name} is a {type(value).__name__}. Report numbers, text, None, or lists and dictionaries of "
+        "those. To keep an object, pass it as checkpoint=."
+    )
+
+
+def _check_length(name: str, length: int) -> None:
+    if length > limits.VALUES_PER_METRIC:
+        raise TuneError(
+            f"The metric {name} has {length:,} values, and at most {limits.VALUES_PER_METRIC:,} fit in a report. "
+            "Report a summary, and keep the rest in a checkpoint."
+        )

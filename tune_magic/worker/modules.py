@@ -1,0 +1,102 @@
+"""The user's own modules. A run imports them as they were when it began, and every trial imports them afresh."""
+
+import functools
+import importlib.abc
+import importlib.machinery
+import linecache
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any, TypedDict
+
+
+class StoredModule(TypedDict):
+    path: str
+    """Relative to the working folder."""
+    source: str | None
+    """None for a package with no `__init__.py`, whose path is its folder."""
+    imported: bool
+    """False if it is stored only in case the code imports it by a computed name."""
+
+
+@functools.cache
+def installed_folders() -> tuple[str, ...]:
+    paths = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    paths += [*site.getsitepackages(), site.getusersitepackages(), str(Path(__file__).parents[1])]
+    return tuple({os.path.join(form, "") for path in paths for form in (path, os.path.realpath(path))})
+
+
+def is_installed(path: str) -> bool:
+    return path.startswith(installed_folders()) or "/site-packages/" in path or "/dist-packages/" in path
+
+
+def is_local(name: str) -> bool:
+    """Whether the run being worked on has stored this module."""
+    return any(isinstance(finder, StoredModules) and name in finder.modules for finder in sys.meta_path[:1])
+
+
+def remember_source(filename: str, source: str) -> None:
+    """For tracebacks and `inspect`. An entry with no time is never checked against the disk."""
+    linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
+
+
+class StoredModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self, modules: Mapping[str, StoredModule], cwd: Path) -> None:
+        self.modules = modules
+        self.paths = {name: os.path.normpath(cwd / module["path"]) for name, module in modules.items()}
+        self._compiled: dict[str, CodeType] = {}
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if fullname not in self.modules:
+            return None
+        # It keeps its own place as __file__ and __path__, so that data and compiled modules beside it are found.
+        location = self.paths[fullname]
+        spec = importlib.machinery.ModuleSpec(fullname, self, origin=location)
+        if self.modules[fullname]["source"] is None:
+            spec.submodule_search_locations = [location]
+        else:
+            spec.has_location = True
+            if location.endswith("/__init__.py"):
+                spec.submodule_search_locations = [os.path.dirname(location)]
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = module.__name__
+        if source := self.modules[name]["source"]:
+            remember_source(self.paths[name], source)
+            if name not in self._compiled:
+                self._compiled[name] = compile(source, self.paths[name], "exec", dont_inherit=True)
+            exec(self._compiled[name], vars(module))
+
+    @contextmanager
+    def as_fallback(self) -> Iterator[None]:
+        """Outside a trial, the stored copy serves only where the module cannot be found."""
+        finder: Any = self
+        sys.meta_path.append(finder)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(finder)
+
+
+def forget_local(names: set[str]) -> list[str]:
+    """Unload those of these modules that are the user's own. Returns the files of those that the client missed."""
+    missed = []
+    for name in names:
+        spec = getattr(sys.modules.get(name), "__dict__", {}).get("__spec__")
+        loader = getattr(spec, "loader", None)
+        if isinstance(loader, importlib.machinery.SourceFileLoader) and not is_installed(loader.path):
+            missed.append(loader.path)
+        elif not isinstance(loader, StoredModules):
+            continue
+        elif name in loader.modules and not loader.modules[name]["imported"]:
+            missed.append(loader.paths[name])
+        del sys.modules[name]
+    return missed

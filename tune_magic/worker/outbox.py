@@ -1,0 +1,55 @@
+"""Messages on their way to the runner. They go in batches, and none is lost or repeated if a call is."""
+
+import threading
+
+from tune_magic.worker.protocol import Message
+
+_MOST_BYTES = 12 << 20
+_MESSAGE_WEIGHT = 2_000
+"""What a small message counts as. It keeps a batch to a few thousand, which the runner stores in well under 1 s."""
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._waiting: list[Message] = []
+        self._weight = 0
+        self._woken = False
+        self._sent: list[Message] = []
+        self._stored = 0
+        """How many messages the runner has acknowledged."""
+
+    def put(self, message: Message, size: int = 0, block: bool = True) -> None:
+        """Blocks while the runner is behind, which holds a fast reporter back."""
+        with self._changed:
+            while block and self._weight > _MOST_BYTES:
+                self._changed.wait()
+            self._waiting.append(message)
+            self._weight += size + _MESSAGE_WEIGHT
+            if len(self._waiting) == 1:
+                self._changed.notify_all()
+
+    def wait_until_stored(self) -> None:
+        with self._changed:
+            wanted = self._stored + len(self._sent) + len(self._waiting)
+            self._changed.wait_for(lambda: self._stored >= wanted)
+
+    def take(self, stored: int, timeout: float) -> list[Message]:
+        """The messages after the first `stored`, waiting a while for there to be some."""
+        with self._changed:
+            if stored > self._stored:
+                self._stored, self._sent = stored, []
+                self._changed.notify_all()
+            if not self._sent and stored == self._stored:
+                if not self._waiting and not self._woken:
+                    self._changed.wait(timeout)
+                self._woken = False
+                if not self._sent and stored == self._stored:
+                    self._sent, self._waiting, self._weight = self._waiting, [], 0
+                    self._changed.notify_all()
+            return self._sent
+
+    def wake(self) -> None:
+        with self._changed:
+            self._woken = True
+            self._changed.notify_all()

@@ -1,0 +1,76 @@
+"""Catching everything that a trial prints, from Python, native code and child processes alike.
+
+Output goes to a file, not a pipe: native code that holds the GIL would fill a pipe and hang, and a file still has
+the last words of a process that crashed.
+"""
+
+import ctypes
+import faulthandler
+import io
+import os
+import struct
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from tune_magic.store import logs
+
+_POSITION = struct.Struct("<Q")
+_LARGEST = 16 << 20
+
+
+class Spool:
+    def __init__(self, folder: Path) -> None:
+        self._file = os.open(folder / "output", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        self._marker = os.open(folder / "position", os.O_RDWR | os.O_CREAT, 0o600)
+        saved = os.pread(self._marker, _POSITION.size, 0)
+        self._position: int = _POSITION.unpack(saved)[0] if saved else 0
+        self._streams: list[io.TextIOWrapper] = []
+        self.lock = threading.Lock()
+        """Held from a `read` until its bytes are on their way, to keep them in order."""
+
+    def capture(self) -> None:
+        """Point this process's output here. Called for each trial, as the last one may have redirected it."""
+        for descriptor in (1, 2):
+            os.dup2(self._file, descriptor)
+        if not self._streams or any(stream.closed for stream in self._streams):
+            self._streams = [
+                io.TextIOWrapper(io.FileIO(d, "w", closefd=False), "utf-8", "backslashreplace", line_buffering=True)
+                for d in (1, 2)
+            ]
+            faulthandler.enable(self._streams[1], all_threads=False)
+            self._c = ctypes.CDLL(None)
+            with suppress(ValueError):  # C would hold a file's output back, and a crash would lose it.
+                stdout = ctypes.c_void_p.in_dll(self._c, "__stdoutp" if sys.platform == "darwin" else "stdout")
+                self._c.setvbuf(stdout, None, 1, 0)
+        sys.stdout, sys.stderr = self._streams
+
+    def flush(self) -> None:
+        for stream in self._streams:
+            with suppress(OSError, ValueError):
+                stream.flush()
+        self._c.fflush(None)
+
+    def read(self) -> bytes:
+        """What is new. Of a flood, only as much as a log would keep."""
+        start, end = self._position, os.fstat(self._file).st_size
+        if end <= start:
+            return b""
+        if end - start > logs.HEAD + logs.TAIL:
+            data = os.pread(self._file, logs.HEAD, start) + logs.GAP + os.pread(self._file, logs.TAIL, end - logs.TAIL)
+        else:
+            data = os.pread(self._file, end - start, start)
+        self._position = end
+        if end > _LARGEST:
+            latest = os.fstat(self._file).st_size
+            data += os.pread(self._file, min(latest - end, logs.TAIL), max(end, latest - logs.TAIL))
+            os.ftruncate(self._file, 0)
+            self._position = 0
+        with suppress(OSError):
+            os.pwrite(self._marker, _POSITION.pack(self._position), 0)
+        return data
+
+    def close(self) -> None:
+        os.close(self._file)
+        os.close(self._marker)

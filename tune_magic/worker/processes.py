@@ -1,0 +1,97 @@
+"""Ending a worker from outside, with everything that its trial started."""
+
+import os
+import shutil
+import signal
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from tune_magic.worker.output import Spool
+
+WORKER_MARK = "TUNE_MAGIC_WORKER"
+RUNNER_MARK = "TUNE_MAGIC_RUNNER"
+"""Environment variables by which a process that left its family and its group is still known as ours."""
+
+
+@dataclass(frozen=True)
+class Whereabouts:
+    """A worker, as it introduces itself."""
+
+    protocol: int
+    build: str
+    node_id: str
+    node_ip: str
+    pid: int
+    born: float
+    scratch: str
+
+
+def sweep(worker: Whereabouts) -> bytes:
+    """Run on the worker's node, whether or not it still lives. Returns the output that it had not yet sent."""
+    victims = marked(WORKER_MARK, Path(worker.scratch).name)
+    try:
+        process = psutil.Process(worker.pid)
+        ours = abs(process.create_time() - worker.born) < 2  # Otherwise the id has gone to another process.
+        if ours:
+            process.suspend()  # So that it starts no more children while we list them.
+            victims += [*process.children(recursive=True), process]
+    except psutil.Error:
+        ours = True
+    if ours:
+        with suppress(OSError):
+            os.killpg(worker.pid, signal.SIGKILL)  # Ray gives each worker a group of its own.
+    kill(victims)
+    scratch = Path(worker.scratch)
+    try:
+        spool = Spool(scratch)
+    except OSError:
+        return b""
+    try:
+        return spool.read()
+    finally:
+        spool.close()
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def marked(variable: str, value: str) -> list[psutil.Process]:
+    """This user's other processes that carry the mark, and their descendants."""
+    found = []
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if pid != os.getpid() and process.environ().get(variable) == value:
+                found += [process, *process.children(recursive=True)]
+    return found
+
+
+def kill(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def has_children() -> bool:
+    if not hasattr(os, "waitid"):  # macOS, before Python 3.13.
+        return bool(psutil.Process().children())
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def wait_until_gone(processes: list[psutil.Process], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while any(map(is_alive, processes)) and time.monotonic() < deadline:
+        time.sleep(0.01)

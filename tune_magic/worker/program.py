@@ -1,0 +1,60 @@
+"""A run's stored code and data, opened."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypedDict
+
+from tune_magic.packing.archive import Archive
+from tune_magic.worker.cell import CellSource, CompiledCell
+from tune_magic.worker.modules import StoredModule, StoredModules, remember_source
+
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+ENTRY = "<entry>"
+"""Stored beside the variables: the trainable, the stop function and the objects of the search space."""
+
+
+class Manifest(TypedDict):
+    python: str
+    declared: float
+    cell: CellSource | None
+    modules: dict[str, StoredModule]
+    submodules: list[str]
+    """Such as `scipy.stats`, which the notebook imported and the cell reaches through `scipy`."""
+    sources: dict[str, str]
+    """The notebook cells that define the stored functions, by file name, for tracebacks."""
+
+
+class StoredProgram:
+    def __init__(self, archive: str, find_blob: Callable[[str], Path], cwd: Path) -> None:
+        self._archive = Archive(find_blob(archive), find_blob)
+        self.parts = self._archive.parts()
+        self.manifest: Manifest = self._archive.meta  # type: ignore[assignment]
+        self.modules = StoredModules(self.manifest["modules"], cwd)
+
+    @cached_property
+    def cell(self) -> CompiledCell | None:
+        return self.manifest["cell"] and CompiledCell(self.manifest["cell"])
+
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        cell = self.manifest["cell"]
+        return self.manifest["sources"] | ({cell["filename"]: cell["source"]} if cell else {})
+
+    def import_submodules(self) -> None:
+        for name in self.manifest["submodules"]:
+            with suppress(ImportError):  # If the code does use it, it fails there, on its own line.
+                importlib.import_module(name)
+
+    def load(self, namespace: dict[str, Any]) -> dict[str, Any]:
+        """Fill `namespace` with a private copy of the notebook's variables, and return the entry."""
+        for filename, source in self.sources.items():
+            remember_source(filename, source)
+        variables = self._archive.load("variables", namespace)
+        entry: dict[str, Any] = variables.pop(ENTRY)
+        namespace.update(variables)
+        self.import_submodules()
+        return entry

@@ -1,0 +1,81 @@
+"""What a runner and a worker say to each other, besides the core's events and instructions."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tune_magic.core.events import AttemptEvent
+from tune_magic.core.instructions import Instruction
+from tune_magic.core.resources import Request
+from tune_magic.core.spec import Spec
+from tune_magic.core.trial import CheckpointRecord
+from tune_magic.store.layout import Folder
+
+VERSION = 1
+"""Nodes of a cluster have their own install. Raise this when one of another version could not work with ours."""
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """What all of a run's trials share. A worker is sent it once."""
+
+    folder: Folder
+    staging: Path
+    run: int
+    version: int
+    spec: Spec
+    host: str
+    """The machine on which `environment` was taken."""
+    environment: dict[str, str]
+
+    @property
+    def cwd(self) -> Path:
+        return (self.folder.path.parent / self.spec.program.cwd).resolve()
+
+
+@dataclass(frozen=True)
+class Assignment:
+    trial: int
+    lease: int
+    attempt: int
+    draw: dict[str, object]
+    request: Request | None
+    checkpoint: CheckpointRecord | None
+    gate: int | None
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """Asks for a chunk of a stored file: a blob by its digest, or a checkpoint's file by its path."""
+
+    name: str
+    is_blob: bool
+    offset: int
+
+
+@dataclass(frozen=True)
+class Chunk:
+    data: bytes | None
+    """Empty at the file's end, and None if it is missing."""
+
+
+@dataclass(frozen=True)
+class Upload:
+    """Bytes to add to a file in the staging folder. With no data, the path is a folder to make."""
+
+    path: str
+    data: bytes | None
+    last: bool = True
+
+
+@dataclass(frozen=True)
+class Output:
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Spent:
+    """The trial left something behind, so this process must not run another."""
+
+
+Order = Context | Assignment | Instruction | Chunk
+Message = AttemptEvent | Fetch | Upload | Output | Spent

@@ -1,0 +1,240 @@
+"""One attempt of one trial, as seen from inside: its rows, its checkpoints, and when it must stop."""
+
+import inspect
+import os
+import threading
+import time
+from collections.abc import Callable
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from tune_magic.core import events as ev
+from tune_magic.core.errors import TuneError
+from tune_magic.core.events import Outcome
+from tune_magic.core.instructions import Instruction, Retune, Verdict, Yield
+from tune_magic.core.spec import Settings
+from tune_magic.core.stopping import first_met
+from tune_magic.core.trial import CheckpointRecord, Metrics
+from tune_magic.packing.archive import Archive
+from tune_magic.worker import contents, metrics
+from tune_magic.worker.cadence import Cadence
+from tune_magic.worker.checkpoint import Checkpoint
+from tune_magic.worker.depot import Depot
+from tune_magic.worker.outbox import Outbox
+from tune_magic.worker.protocol import Assignment
+
+_ALIVE_EVERY = 0.25
+
+
+class TrialEnded(BaseException):
+    """Unwinds the trial's code. Not an `Exception`, so that its own handlers let it through."""
+
+
+class Mode(Enum):
+    PLAIN = "each report is an iteration"
+    STEP = "reports merge into the step's row"
+    AFTER = "reports merge into the last row"
+
+
+class Orders:
+    """What the runner has told the current attempt. Written by one thread, and read by the trial's."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.yielding: Yield | None = None
+        self.gate: int | None = None
+        self.verdict = threading.Event()
+
+    def take(self, instruction: Instruction) -> None:
+        match instruction:
+            case Yield():
+                self.yielding = instruction
+            case Retune():
+                self.settings = instruction.settings
+            case Verdict():
+                self.gate = instruction.gate
+                self.verdict.set()
+
+
+class Session:
+    current: "Session | None" = None
+
+    def __init__(self, assignment: Assignment, orders: Orders, outbox: Outbox, depot: Depot, home: Path) -> None:
+        self.assignment, self.orders, self.depot = assignment, orders, depot
+        self.home = home
+        """The trial's own folder."""
+        self._outbox = outbox
+        self._id = assignment.trial, assignment.lease
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+        self.namespace: dict[str, Any] = {}
+        self.config: dict[Any, Any] = {}
+        self.stop_function: Callable[..., Any] | None = None
+        self.begin_loop: Callable[[Any, Any], Any] | None = None
+        self.on_abandon: Callable[[], None] = lambda: None
+        self.at_exit: list[Callable[[], None]] = []
+
+        saved = assignment.checkpoint
+        self.restored: Archive | Path | None = None
+        self._unclaimed = saved is not None
+        self.iteration = self.saved_at = saved.iteration if saved else 0
+        self.row: Metrics = saved.row if saved else {}
+        self.pending: Metrics = {}
+        self.mode = Mode.PLAIN
+        self.cadence = Cadence()
+        self.ending: tuple[Outcome, str] | None = None
+        self._swallowed = 0
+        self._spared = 0
+        self._alive_at = 0.0
+
+    def send(self, make: Callable[..., ev.AttemptEvent], *args: Any) -> None:
+        self._outbox.put(make(*self._id, *args))
+
+    def remark(self, key: str, text: str, level: str = "warning") -> None:
+        self.send(ev.Remarked, ev.Notice(key, text, level))
+
+    def claim(self, kind: str) -> Any:
+        """The opened checkpoint to resume from, if it is of this kind."""
+        saved = self.assignment.checkpoint
+        if saved is None or saved.kind != kind or self.restored is None:
+            return None
+        self._unclaimed = False
+        return self.restored
+
+    def settle_start(self) -> None:
+        """Code that has not taken its checkpoint by now is starting over, and its rows must say so."""
+        if self._unclaimed:
+            self._unclaimed, self.restored = False, None
+            self.iteration = self.saved_at = 0
+            self.row = {}
+            self.send(ev.StartedOver)
+
+    def get_checkpoint(self) -> Any:
+        if directory := self.claim("directory"):
+            return Checkpoint(directory)
+        stored = self.claim("object")
+        return stored and contents.resume_object(stored, self.namespace)
+
+    def report(self, row: Metrics, checkpoint: Any) -> None:
+        if os.getpid() != self._pid:
+            raise TuneError("tune.report was called in a child process. Return the value, and report it in the trial.")
+        with self._lock:
+            if self.ending:
+                self._swallowed += 1
+                if self._swallowed > 3:  # A bare `except:` in a loop would go on for ever.
+                    self.on_abandon()
+                raise TrialEnded
+            if self.mode is Mode.PLAIN:
+                self._report_iteration(row, checkpoint)
+            elif checkpoint is not None:
+                raise TuneError("Leave checkpoint= out here: tune.steps() and Trainable save their own checkpoints.")
+            elif self.mode is Mode.STEP:
+                self.pending.update(row)
+                metrics.check_width(self.pending)
+                self.show_life()
+            else:
+                self.iteration, self.row = self.iteration or 1, {**self.row, **row}
+                metrics.check_width(self.row)
+                self.send(ev.Reported, self.iteration, self.row)
+
+    def report_last(self, row: Metrics) -> None:
+        """A function's returned metrics. It has ended, so nothing is left to stop."""
+        with self._lock:
+            self.settle_start()
+            self._record(row, None)
+
+    def show_life(self) -> None:
+        if self.orders.settings.stall_timeout and time.monotonic() - self._alive_at > _ALIVE_EVERY:
+            self._alive_at = time.monotonic()
+            self.send(ev.Alive)
+
+    def _report_iteration(self, row: Metrics, checkpoint: Any) -> None:
+        self.settle_start()
+        saved = None if checkpoint is None else self.save_object(checkpoint, self.iteration + 1)
+        self._record(row, saved)
+        self.end_if_at_limit()
+        if asked := self.orders.yielding:
+            # With no checkpoint, stopping throws the work away, and the trial may be on its last line.
+            if saved or (asked.patience is not None and self._spared >= asked.patience):
+                self.end(Outcome.YIELDED)
+            self._spared += 1
+
+    def _record(self, row: Metrics, saved: CheckpointRecord | None) -> None:
+        self.iteration += 1
+        self.row = row
+        orders = self.orders
+        at_gate = orders.gate is not None and self.iteration >= orders.gate
+        if at_gate:
+            orders.verdict.clear()
+        self._outbox.put(ev.Reported(*self._id, self.iteration, row, at_gate, saved), 50 * len(row))
+        if saved:
+            self.saved_at = self.iteration
+            self._outbox.wait_until_stored()
+        if at_gate:
+            orders.verdict.wait()
+
+    def finish_step(self, save: Callable[[int], CheckpointRecord] | None, last: bool) -> None:
+        """End a step of a loop that we drive. `save` makes the checkpoint for a given iteration."""
+        with self._lock:
+            row, self.pending = self.pending, {}
+            stop = self._stop_reason(row, self.iteration + 1)
+            due = self.cadence.due(self.iteration + 1, self.orders.settings.checkpoint_freq)
+            if save and (due or last or stop or self.orders.yielding):
+                with self.cadence.measuring():
+                    self._record(row, save(self.iteration + 1))
+            else:
+                self._record(row, None)
+            if stop:
+                self.end(*stop)
+            asked = self.orders.yielding
+            if asked and not last and (save or asked.patience is not None):
+                if save and self.saved_at < self.iteration:
+                    self.add_checkpoint(save(self.iteration))
+                self.end(Outcome.YIELDED)
+
+    def add_checkpoint(self, saved: CheckpointRecord) -> None:
+        self.send(ev.Checkpointed, saved)
+        self.saved_at = self.iteration
+        self._outbox.wait_until_stored()
+
+    def at_step_limit(self, ahead: int = 0) -> bool:
+        steps = self.orders.settings.steps
+        return steps is not None and self.iteration + ahead >= steps
+
+    def end_if_stopped(self) -> None:
+        if self.iteration and (stop := self._stop_reason(self.row, self.iteration)):
+            self.end(*stop)
+
+    def end_if_at_limit(self) -> None:
+        self.end_if_stopped()
+        if self.at_step_limit():
+            self.end(Outcome.STEP_LIMIT)
+
+    def _stop_reason(self, row: Metrics, iteration: int) -> tuple[Outcome, str] | None:
+        rules, function = self.orders.settings.stop, self.stop_function
+        if not rules and not function:
+            return None
+        result = {**row, "training_iteration": iteration}
+        if rule := first_met(rules, result):
+            return Outcome.STOP_RULE, f"met the stop rule {rule}"
+        if function and function(*(self.assignment.trial, result)[-_arity(function) :]):
+            return Outcome.FINISHED, "the stop function ended it"
+        return None
+
+    def end(self, outcome: Outcome, reason: str = "") -> None:
+        self.ending = outcome, reason
+        raise TrialEnded
+
+    def save_object(self, value: Any, iteration: int) -> CheckpointRecord:
+        trial = self.assignment.trial
+        if isinstance(value, Checkpoint):
+            return self.depot.save_directory(trial, iteration, Path(value.path))
+        packed = contents.pack_object(value, self.namespace)
+        return self.depot.save_packed(trial, iteration, "object", packed)
+
+
+def _arity(function: Callable[..., Any]) -> int:
+    """A stop function takes `(trial_id, result)`, as in Ray Tune, or just `(result)`."""
+    parameters = inspect.signature(function).parameters.values()
+    return 1 if sum(p.default is p.empty for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD) == 1 else 2

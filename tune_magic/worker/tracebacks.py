@@ -1,0 +1,34 @@
+"""A trial's exception in words, with the user's own line first."""
+
+import os
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+
+_OURS = (os.path.join(Path(__file__).parents[1], ""), "<frozen importlib")
+_LONGEST = 20_000
+
+
+def describe(error: BaseException, places: Mapping[str, str], node: str | None) -> tuple[str, str]:
+    """A one-line reason, and the full text. `places` names the user's files; `node` is set on another machine."""
+    report = traceback.TracebackException.from_exception(error)
+    links, todo = [], [report]
+    while todo:
+        link = todo.pop()
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_OURS)]
+        links.append(link)
+        todo += [other for other in (link.__context__, link.__cause__) if other]
+    message = _shortened("".join(report.format_exception_only()).strip().removeprefix("tune_magic.core.errors."))
+    if isinstance(error, ModuleNotFoundError) and node:
+        message += f". Install {error.name} on the node {node}, or name it in a runtime_env."
+    headline = next((line for line in message.splitlines() if not line.startswith(" ")), message)[:300]
+    own = next((frame for link in links for frame in reversed(link.stack) if frame.filename in places), None)
+    full = _shortened("".join(report.format()).rstrip())
+    if own is None:
+        return headline, f"{message}\n\n{full}"
+    where = f"line {own.lineno} of {places[own.filename]}" + (f", in {own.name}" if own.name != "<module>" else "")
+    return f"{headline} ({where})", f"{where[0].upper()}{where[1:]}: {own.line}\n{message}\n\n{full}"
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]}\n[…]\n{text[-_LONGEST // 2 :]}"

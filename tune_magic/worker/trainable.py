@@ -1,0 +1,101 @@
+"""Trainables that are classes, and the loop that drives them."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from tune_magic.core.events import Outcome
+from tune_magic.core.trial import CheckpointRecord
+from tune_magic.worker import generators, metrics
+from tune_magic.worker.session import Mode, Session
+
+_EXTRAS = ".tune_magic.pickle"
+
+
+class Trainable:
+    """Training as a class. Only `step` is required; add the two checkpoint methods to make it resumable.
+
+    >>> class Counter(Trainable):
+    ...     def setup(self, config):
+    ...         self.total = 0
+    ...     def step(self):
+    ...         self.total += self.config["by"]
+    ...         return {"total": self.total}
+    """
+
+    config: dict[Any, Any]
+    iteration: int = 0
+    """How many steps it has completed, across resumes."""
+
+    def __init__(self, config: dict[Any, Any] | None = None) -> None:
+        self.config = {} if config is None else config
+        self.setup(self.config)
+
+    @classmethod
+    def default_resource_request(cls, config: dict[Any, Any]) -> Any:
+        """What a trial with this config needs: a dictionary or a `PlacementGroupFactory`."""
+        return None
+
+    def setup(self, config: dict[Any, Any]) -> None:
+        """Build the model. It runs on every attempt, before `load_checkpoint`."""
+
+    def step(self) -> dict[str, Any] | None:
+        """Train for one iteration and return its metrics. A true `done` among them ends the trial."""
+        raise NotImplementedError
+
+    def save_checkpoint(self, checkpoint_dir: str) -> Any:
+        """Write files to the folder. Or return a dictionary, which `load_checkpoint` then gets in its place."""
+
+    def load_checkpoint(self, checkpoint: Any) -> None:
+        """Read back what `save_checkpoint` saved."""
+
+    def cleanup(self) -> None:
+        """Release what `setup` took. It does not run when the trial is killed."""
+
+
+def overrides(cls: type[Trainable], method: str) -> bool:
+    return next(base for base in cls.__mro__ if method in vars(base)) is not Trainable
+
+
+def run_class(session: Session, cls: type[Trainable], scratch: Path) -> Outcome:
+    session.mode = Mode.STEP
+    instance = cls(session.config)
+
+    def save(iteration: int) -> CheckpointRecord:
+        folder = scratch / "saving"
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        returned = instance.save_checkpoint(str(folder))
+        extras = {"generators": generators.capture(), "returned": returned if isinstance(returned, dict) else None}
+        (folder / _EXTRAS).write_bytes(cloudpickle.dumps(extras))
+        return session.depot.save_directory(session.assignment.trial, iteration, folder)
+
+    try:
+        if restored := session.claim("directory"):
+            _restore(instance, restored, session.iteration)
+            session.pending = {}
+        session.settle_start()
+        done = bool(session.row.get("done"))
+        session.end_if_stopped()
+        while not done and not session.at_step_limit():
+            result = instance.step()
+            session.pending.update(metrics.to_row({} if result is None else result))
+            instance.iteration = session.iteration + 1
+            done = bool(session.pending.get("done"))
+            last = done or session.at_step_limit(ahead=1)
+            session.finish_step(save if overrides(cls, "save_checkpoint") else None, last)
+        return Outcome.FINISHED if done else Outcome.STEP_LIMIT
+    finally:
+        instance.cleanup()
+
+
+def _restore(instance: Trainable, folder: Path, iteration: int) -> None:
+    path = folder / _EXTRAS
+    extras = cloudpickle.loads(path.read_bytes()) if path.exists() else {}
+    path.unlink(missing_ok=True)
+    instance.iteration = iteration
+    instance.load_checkpoint(str(folder) if extras.get("returned") is None else extras["returned"])
+    if extras:
+        generators.restore(extras["generators"])

@@ -1,0 +1,184 @@
+"""Saving a cell's variables between steps, and putting them back over a set-up that has run again."""
+
+import enum
+import io
+import time
+import types
+from collections.abc import Callable, Collection
+from typing import Any
+
+from tune_magic.core.errors import TuneError, did_you_mean
+from tune_magic.packing import archive, streams
+from tune_magic.packing.archive import Archive, Packed
+from tune_magic.packing.culprit import find_culprit
+from tune_magic.packing.fingerprint import fingerprint, is_plain_value
+from tune_magic.packing.pickler import Scope
+from tune_magic.worker import contents, generators
+from tune_magic.worker.cell import DRAWN
+from tune_magic.worker.sharing import sharing_with
+
+Remark = Callable[[str, str, str], None]
+_WORTH_CACHING = 0.05
+
+
+class Variables:
+    """Made at the top of the loop, when the namespace holds what the set-up left in it."""
+
+    def __init__(
+        self,
+        namespace: dict[str, Any],
+        keep: Collection[str] | None,
+        version: int,
+        known: dict[str, str | None],
+        remark: Remark,
+    ) -> None:
+        """`known` caches, across trials, the slow digests of the notebook's data. Its keys name that data."""
+        self._namespace, self._version, self._remark = namespace, version, remark
+        self._definitions = contents.definitions_in(namespace)
+        self._scope = contents.by_name(namespace, self._definitions)
+        self._keep = None
+        self._behind: list[str] = []
+        if keep is not None:
+            self._keep = self._widened(keep)
+            self._behind = contents.globals_behind([namespace[n] for n in self._keep if n in namespace], namespace)
+        self._baseline: dict[str, str | None] = {}
+        for name, value in self._current().items():
+            began = time.perf_counter()
+            self._baseline[name] = known.get(name) or self._digest(value)
+            if name in known and time.perf_counter() - began > _WORTH_CACHING:
+                known[name] = self._baseline[name]
+        self._order: dict[str, tuple[bool, int]] = {}
+        self._segments: dict[str, str] = {}
+        self._unsaved: set[str] = set()
+
+    def _widened(self, keep: Collection[str]) -> set[str]:
+        """An optimizer left out of `keep` would go on training the set-up's model, not the restored one."""
+        kept, everything = set(keep), self._current()
+        while more := sharing_with(
+            [value for name, value in everything.items() if name in kept],
+            {name: value for name, value in everything.items() if name not in kept},
+            self._namespace,
+        ):
+            kept.update(more)
+        return kept
+
+    def _current(self) -> dict[str, Any]:
+        values = {
+            name: value
+            for name, value in self._namespace.items()
+            if not (name.startswith("__") and name.endswith("__"))
+            and not (isinstance(value, io.IOBase) and value.closed)  # The `f` that a `with` leaves holds nothing.
+        }
+        for owner, definition in self._definitions.items():
+            if isinstance(definition, enum.EnumMeta):
+                continue
+            for name, value in vars(definition).items():
+                is_hook = name.startswith(("__", "_abc_")) or name in ("_fields", "_field_defaults")
+                if not is_hook and not isinstance(value, type) and not hasattr(type(value), "__get__"):
+                    values[f"{owner}.{name}"] = value
+            if any(isinstance(item, list | dict | set) for item in getattr(definition, "__defaults__", None) or ()):
+                values[f"{owner}.__defaults__"] = definition.__defaults__
+        return values if self._keep is None else {name: v for name, v in values.items() if name in self._keep}
+
+    def _digest(self, value: Any) -> str | None:
+        try:
+            return fingerprint(value, self._scope).whole
+        except Exception:
+            return None
+
+    def pack(self, loop: dict[str, Any]) -> tuple[Packed, dict[str, str]]:
+        """The checkpoint, and a digest for each variable in it."""
+        values = self._current()
+        for name in sorted((self._keep or set()) - values.keys() - self._namespace.keys()):
+            hint = did_you_mean(name, self._namespace)
+            raise TuneError(f"keep= names {name}, which is not a variable at the end of the step.{hint}")
+        # Large, steady values go first: a segment's bytes depend on those before it, and equal bytes are stored once.
+        names = sorted(values, key=lambda name: self._order.get(name, (True, 0)))
+        still_unsaved = [name for name in names if name in self._unsaved and self._digest(values[name]) is None]
+        stream, left_out = contents.dump_what_can_be(
+            {name: values[name] for name in names if name not in still_unsaved}, self._scope
+        )
+        self._warn_of(left_out, values)
+        for name, segment in stream.segments.items():
+            changed = self._segments.get(name, segment.digest) != segment.digest
+            is_large = segment.size >= archive.SHARE_FROM
+            self._order[name] = (changed or not is_large, -segment.size if is_large and not changed else 0)
+            self._segments[name] = segment.digest
+        sections = {"values": stream, "generators": streams.dump(generators.capture(), Scope())}
+        if stream.uses_namespace:
+            sections["support"], _ = contents.dump_what_can_be(self._support(values), Scope([self._namespace]))
+        meta = {
+            "support": stream.uses_namespace,
+            "version": self._version,
+            "baseline": self._baseline,
+            "unsaved": sorted({*left_out, *still_unsaved}),
+            **loop,
+        }
+        digests = {name: segment.digest for name, segment in stream.segments.items()}
+        return archive.pack(sections, meta), digests | {"": "".join(piece.digest for piece in stream.buffers)}
+
+    def _support(self, saved: Collection[str]) -> dict[str, Any]:
+        """What `load()` needs besides the saved values, for their code to run."""
+        wanted = {
+            name: value
+            for name, value in self._namespace.items()
+            if name not in saved and (name in self._behind or name == DRAWN or isinstance(value, types.ModuleType))
+        }
+        wanted.pop("__builtins__", None)
+        return self._definitions | wanted
+
+    def _warn_of(self, left_out: list[str], values: dict[str, Any]) -> None:
+        for name in left_out:
+            if name not in self._unsaved:
+                self._unsaved.add(name)
+                fate = (
+                    "keeps its value from the set-up" if name in self._baseline else "is unset until the loop sets it"
+                )
+                culprit = find_culprit(name, values[name], self._scope)
+                text = f"The variable {name} cannot be saved in checkpoints: {culprit}. After a resume it {fate}."
+                self._remark(f"unsaved {name}", text, "warning")
+
+    def restore(self, stored: Archive) -> None:
+        meta, fresh = stored.meta, self._current()
+        updated = meta["version"] != self._version
+        values = stored.load("values", self._namespace, self._definitions)
+        overridden, taken, replaced = [], [], []
+        for name, value in values.items():
+            before = meta["baseline"].get(name)
+            if name in fresh and self._baseline[name] != before:  # The set-up now gives it another value.
+                is_plain = is_plain_value(fresh[name])
+                if (updated or is_plain) and before is not None and self._digest(value) == before:
+                    if not is_plain:
+                        taken.append(name)
+                    continue  # The loop never changed it, so the new value stands.
+                if updated:
+                    overridden.append(name)
+            if name in fresh and name in meta["baseline"]:
+                self._baseline[name] = before
+            if name in fresh:
+                replaced.append(fresh.pop(name))
+            contents.assign(self._namespace, self._definitions, name, value)
+        for name in meta["baseline"].keys() - values.keys() - set(meta["unsaved"]):
+            if name in fresh and "." not in name and not updated:  # The loop deleted it.
+                del self._namespace[name], fresh[name]
+        self._tell("overridden", overridden, _OVERRIDDEN, "warning")
+        self._tell("taken", taken, _TAKEN, "info")
+        left_behind = {name: value for name, value in fresh.items() if name not in values}
+        self._tell("parted", sharing_with(replaced, left_behind, self._namespace), _PARTED, "warning")
+        generators.restore(stored.load("generators", {}))
+
+    def _tell(self, key: str, names: list[str], text: str, level: str) -> None:
+        if names:
+            listed = ", ".join(sorted(names))
+            self._remark(f"{key} {listed}", text.format(listed), level)
+
+
+_OVERRIDDEN = (
+    "Resumed trials restored {} from their checkpoints, which overrides the edited set-up. "
+    "To apply that edit to them, make it inside the loop; new trials have it already."
+)
+_TAKEN = "Resumed trials took {} from the updated set-up, as the loop had not changed the old value."
+_PARTED = (
+    "After a resume, {} came from the set-up, and so refers to the set-up's objects, not the restored ones. "
+    "Make it inside the loop."
+)

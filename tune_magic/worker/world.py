@@ -1,0 +1,96 @@
+"""Making a worker process look like the notebook for one trial, and leaving it clean for the next."""
+
+import os
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import threadpoolctl
+
+from tune_magic.core.resources import Request
+from tune_magic.worker import environment, modules
+from tune_magic.worker.depot import Depot
+from tune_magic.worker.processes import RUNNER_MARK
+from tune_magic.worker.program import StoredProgram
+from tune_magic.worker.protocol import Context
+from tune_magic.worker.reads import ReadWatch
+
+
+class Origin:
+    """The process as Ray made it."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.scratch = scratch
+        self.environment = dict(os.environ)
+        self.path = list(sys.path)
+        self.threads: str | None = None
+        # A runtime_env's working_dir is where Ray has put us, and where the user expects to be.
+        self.working_dir = Path.cwd() if "working_dir_files" in os.getcwd() else None
+
+
+class World:
+    """One run's code, data and surroundings, opened once for all its trials on this worker."""
+
+    def __init__(self, context: Context, depot: Depot, origin: Origin) -> None:
+        self.context, self.depot, self._origin = context, depot, origin
+        self.is_embedded = RUNNER_MARK in origin.environment
+        self.has_cwd = context.cwd.is_dir()
+        self.cwd = origin.working_dir or (context.cwd if self.has_cwd else origin.scratch)
+        self.program = StoredProgram(context.spec.program.archive, depot.data, context.cwd)
+        ours = (str(context.folder.path), str(origin.scratch.parents[1]))
+        self.watch = ReadWatch(str(self.cwd), ours, self.program.manifest["declared"])
+        self.known_digests: dict[str, str | None] = dict.fromkeys(context.spec.program.fingerprints.get("data", ()))
+        self._environments: dict[Request, dict[str, str]] = {}
+
+    def places(self) -> dict[str, str]:
+        """What to call each of the user's files in an error."""
+        cell, stored = self.program.manifest["cell"], self.program.modules
+        names = {filename: _name_of(filename) for filename in self.program.sources}
+        names |= {path: stored.modules[name]["path"] for name, path in stored.paths.items()}
+        return names | ({cell["filename"]: "the cell"} if cell else {})
+
+    @contextmanager
+    def entered(self, request: Request) -> Iterator[dict[str, Any]]:
+        """Yields the trial's namespace, which is `__main__`, so that pickle and multiprocessing find its code."""
+        context, origin = self.context, self._origin
+        if request not in self._environments:
+            self._environments[request] = environment.for_trial(
+                origin.environment, context.environment, context.host, request
+            )
+        _set_environment(self._environments[request])
+        if origin.threads != os.environ["OMP_NUM_THREADS"]:
+            origin.threads = os.environ["OMP_NUM_THREADS"]
+            with suppress(ValueError):  # For the libraries that loaded before the variables were set.
+                threadpoolctl.threadpool_limits(int(origin.threads))
+        os.chdir(self.cwd)
+        sys.path[:] = [os.path.normpath(context.cwd / path) for path in context.spec.program.paths] + origin.path
+        finder: Any = self.program.modules
+        sys.meta_path.insert(0, finder)
+        main, before = sys.modules["__main__"], set(sys.modules)
+        module = sys.modules["__main__"] = types.ModuleType("__main__")
+        ReadWatch.active = self.watch
+        try:
+            yield vars(module)
+        finally:
+            for path in modules.forget_local(sys.modules.keys() - before):
+                self.watch.saw(path, writing=False)
+            ReadWatch.active = None
+            sys.modules["__main__"] = main
+            sys.meta_path.remove(finder)
+
+
+def _name_of(filename: str) -> str:
+    if filename.startswith("<%%tune"):
+        return "the cell"
+    return "an earlier cell" if "ipykernel_" in filename or filename.startswith("<") else os.path.basename(filename)
+
+
+def _set_environment(wanted: Mapping[str, str]) -> None:
+    current = dict(os.environ)
+    if current != wanted:
+        for name in current.keys() - wanted.keys():
+            del os.environ[name]
+        os.environ.update(wanted)
