@@ -145,9 +145,7 @@ def test_a_failed_trial_shows_its_cause_at_once_and_its_traceback_on_request(sta
 
 
 def test_the_buttons_are_those_offered_and_send_their_target(stage, page):
-    stage.mount(
-        snapshot([trial(0, "DONE"), trial(3), trial(4, "KILLED")], actions=["resume", "pause", "kill"])
-    )
+    stage.mount(snapshot([trial(0, "DONE"), trial(3), trial(4, "KILLED")], actions=["resume", "pause", "kill"]))
     expected = {
         "Resume experiment": act("resume", None),
         "Pause experiment": act("pause", None),

@@ -28,9 +28,7 @@ class Connection:
             self.custom.append(data["content"])
 
     def send(self, content):
-        self.panel.comm.handle_msg(
-            {"content": {"data": {"method": "custom", "content": content}}, "buffers": []}
-        )
+        self.panel.comm.handle_msg({"content": {"data": {"method": "custom", "content": content}}, "buffers": []})
 
     def frame_where(self, condition):
         return eventually(lambda: next((frame for _, frame in self.updates if condition(frame)), None))

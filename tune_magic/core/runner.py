@@ -95,6 +95,8 @@ class TrialRunner:
         ledger = self.ledger
         self.run.cluster, self.run.waiting = cluster or self.run.cluster, ""
         ledger.draining = cluster is None
+        if cluster:
+            ledger.withdraw_notice("cluster lost")
         ledger.changes.run = True
         for trial in ledger.having(PENDING, RUNNING):
             ledger.release(trial, abort=False)

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import marshal
 import pickle
 import random
 import sys
@@ -60,6 +61,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._views.reduce(value) if self._views else NotImplemented
         if kind is types.FunctionType:
             return self._reduce_function(value)
+        if kind is types.CodeType:  # cloudpickle would drop the file name, which tracebacks need.
+            return rebuild.code, (marshal.dumps(value), tuple(sys.version_info[:2]))
         if issubclass(kind, type):
             return self._reduce_class(value)
         if kind is _CACHED and value.__module__ == "__main__":

@@ -4,6 +4,7 @@ Their names and signatures are part of the folder format: add to them, but never
 """
 
 import functools
+import marshal
 import mmap
 import random
 import sys
@@ -39,6 +40,14 @@ def definition(name: str) -> Any:
         raise TuneError(
             f"The checkpoint needs {name}, which the code no longer defines above the loop. Put it back, or use --new."
         ) from None
+
+
+def code(data: bytes, python: tuple[int, int]) -> Any:
+    if python != sys.version_info[:2]:  # Another version's bytecode would crash the interpreter.
+        raise TuneError(
+            f"This holds functions that Python {python[0]}.{python[1]} compiled. Load it with that version."
+        )
+    return marshal.loads(data)
 
 
 def global_generator(library: str) -> Any:

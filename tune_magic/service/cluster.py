@@ -38,6 +38,7 @@ def prepare_environment(target: Target, temporary: Path) -> None:
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # On any system, this keeps every listener on loopback.
             RAY_AUTH_MODE="token",
             RAY_AUTH_TOKEN=secrets.token_hex(32),  # Its own, so the user's ~/.ray is neither read nor written.
+            SPT_NOENV="1",  # Ray's process titles would overwrite the mark by which leftovers are found.
             RAY_TMPDIR=str(temporary),
             RAY_task_events_report_interval_ms="0",  # These two feed only the dashboard, which is not started.
             RAY_enable_metrics_collection="0",

@@ -51,7 +51,8 @@ def _world(context: Context) -> Hashable:
         with suppress(OSError):
             installed.append(os.stat(folder).st_mtime_ns)  # It changes with every install and upgrade.
     places = context.cwd, tuple(context.spec.program.paths)
-    return hash((frozenset(context.environment.items()), places, tuple(installed)))
+    variables = frozenset(item for item in context.environment.items() if not item[0].startswith("TUNE_MAGIC_"))
+    return hash((variables, places, tuple(installed)))
 
 
 def busy_reason(request: Request, free: Amounts, capacity: Amounts) -> str:

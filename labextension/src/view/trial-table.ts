@@ -77,7 +77,9 @@ class TrialRows implements Part<Row> {
     const values = cells(snapshot, ({ group, name }) => valueOf(trial[group], name) ?? "");
     this.node.classList.toggle("tm-leader", trial.id === snapshot.best?.id);
     this.badge.update(trial.state);
-    setClippedText(this.reason, trial.state === "RUNNING" ? "" : trial.reason);
+    // A running trial that offers Resume has been asked to pause, and its reason says what it waits for.
+    const plainlyRunning = trial.state === "RUNNING" && !trial.actions.includes("resume");
+    setClippedText(this.reason, plainlyRunning ? "" : trial.reason);
     setText(this.step, snapshot.steps === null ? `${trial.iteration}` : `${trial.iteration} / ${snapshot.steps}`);
     this.cells.update(values);
     this.controls.update(trial.actions);

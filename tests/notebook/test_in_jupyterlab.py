@@ -1,0 +1,88 @@
+"""The panel's buttons, clicked in Chromium, against real trials."""
+
+import textwrap
+
+import pytest
+from playwright.sync_api import expect
+
+import tune_magic as tune
+from tests.support import processes
+from tests.support.browser import chromium_page
+from tests.support.lab import jupyter_lab
+from tests.support.waiting import GATE, iteration, iterations, states, until
+
+pytestmark = pytest.mark.browser
+PATIENCE = 90_000
+
+
+def cell(folder):
+    return textwrap.dedent(f"""\
+        %%tune demo --max score --steps 6 --checkpoint-freq 1
+        rate = tune.grid_search([1, 2, 3])
+        score = 0
+        for step in tune.steps():
+            if step == 3:
+                gate("{folder}/open")
+            print("step", step)
+            score += rate
+            tune.report(score=score)""")
+
+
+def click(output, name):
+    output.get_by_role("button", name=name, exact=True).click()
+
+
+def test_after_the_runner_and_its_ray_are_killed_one_click_finishes_the_run(own_runner, tmp_path):
+    with chromium_page() as page, jupyter_lab(tmp_path, {}) as lab:
+        lab.write_notebook("demo.ipynb", "%load_ext tune_magic" + GATE, cell(tmp_path), "%load_ext tune_magic\n%tune")
+        lab.open(page, "demo.ipynb")
+        lab.run_cell(page, 0)
+        lab.run_cell(page, 1)
+        demo = tune.get_experiment("demo")
+        until(lambda: [iteration(trial) for trial in demo.trials] == [3, 3, 3])
+
+        processes.sigkill(processes.family(processes.runner()))
+        lab.restart_kernel(page)
+        (tmp_path / "open").touch()
+        listing = lab.run_cell(page, 2)
+
+        expect(listing.locator(".tm-state").first).to_contain_text("INTERRUPTED", timeout=PATIENCE)
+        assert "RUNNING" not in states(demo)
+        assert processes.runner() is None
+        click(listing, "Resume experiment")
+        expect(listing.locator(".tm-state").first).to_contain_text("DONE", timeout=PATIENCE)
+
+    assert list(demo.results().score) == [6, 12, 18]
+    for trial in demo.trials:
+        assert iterations(demo, trial.id) == [1, 2, 3, 4, 5, 6]
+        assert trial.logs().count("step 0") <= 1
+        assert "resumed from its checkpoint at iteration 3" in [event["text"] for event in trial.events()]
+
+
+def test_the_buttons_kill_pause_and_resume_trials(tmp_path):
+    with chromium_page() as page, jupyter_lab(tmp_path, {}) as lab:
+        lab.write_notebook("demo.ipynb", "%load_ext tune_magic" + GATE, cell(tmp_path))
+        lab.open(page, "demo.ipynb")
+        lab.run_cell(page, 0)
+        panel = lab.run_cell(page, 1)
+        demo = tune.get_experiment("demo")
+
+        def shows(trial, state):
+            expect(panel.locator(f'[data-trial="{trial}"] .tm-state')).to_contain_text(state, timeout=PATIENCE)
+
+        until(lambda: [iteration(trial) for trial in demo.trials] == [3, 3, 3])
+        shows(2, "RUNNING")
+        click(panel, "Kill trial 2")
+        shows(2, "KILLED")
+        click(panel, "Pause trial 1")
+        expect(panel.locator('[data-trial="1"]')).to_contain_text("to be paused", timeout=PATIENCE)
+        (tmp_path / "open").touch()
+        shows(0, "DONE")
+        shows(1, "PAUSED")
+        assert (demo.state, iteration(demo.trials[1])) == ("PAUSED", 4)
+
+        click(panel, "Resume trial 2")
+        shows(2, "DONE")
+        click(panel, "Resume experiment")
+        shows(1, "DONE")
+        expect(panel.locator(".tm-best")).to_contain_text("18")

@@ -1,0 +1,44 @@
+"""Finding and ending the processes of the runners under the current TUNE_MAGIC_HOME, by id."""
+
+from contextlib import suppress
+
+import psutil
+
+from tune_magic.link import calls, home
+from tune_magic.link.home import Target
+from tune_magic.worker.processes import RUNNER_MARK, is_alive, kill, wait_until_gone
+
+
+def runner(address=None):
+    """The live runner's process, or None."""
+    with suppress(calls.Absent, psutil.NoSuchProcess):
+        return psutil.Process(calls.call_existing(Target(address).runner, {"op": "identify"})["pid"])
+    return None
+
+
+def family(process):
+    return [process, *process.children(recursive=True)]
+
+
+def sigkill(victims):
+    kill(victims)
+    wait_until_gone(victims, 30)
+    assert not any(map(is_alive, victims))
+
+
+def alive(pid):
+    try:
+        return is_alive(psutil.Process(pid))
+    except psutil.NoSuchProcess:
+        return False
+
+
+def end_leftovers():
+    """End whatever the runners here left behind, and return its command lines."""
+    left = {}
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get(RUNNER_MARK, "").startswith(f"{home.short_folder().name}/") and is_alive(process):
+                left[process] = " ".join(process.cmdline())[:200]
+    kill(list(left))
+    return list(left.values())
