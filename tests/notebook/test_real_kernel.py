@@ -119,7 +119,9 @@ def test_a_trial_that_raises_shows_the_users_line_first_and_the_others_go_on(ker
 def test_a_mistake_gives_one_clear_message_and_creates_nothing(own_runner, kernel, store):
     mistakes = {
         "%%tune demo --sampels 3\nx = 1": "There is no option --sampels. Did you mean --samples?",
-        "%%tune demo\nx = 1\nfor i in range(3)\n    pass": "Line 3 of the cell: for i in range(3)\nSyntaxError: expected ':'",
+        "%%tune demo\nx = 1\nfor i in range(3)\n    pass": (
+            "Line 3 of the cell: for i in range(3)\nSyntaxError: expected ':'"
+        ),
         "%%tune demo\nlr = tune.loguniform(0, 1)": (
             "Line 2 of the cell: lr = tune.loguniform(0, 1)\n"
             "loguniform(0, 1): a log scale needs a lower bound above 0, such as 1e-5."

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: lab test test-torch simulate chaos lint panel notebooks
+
+lab: $(VENV)/.tutorials
+	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS) notebooks/01_quickstart.ipynb
+
+test: $(VENV)/.test
+	$(BIN)/pytest -m "not torch"
+
+test-torch: $(VENV)/.test $(VENV)/.test-torch
+	$(BIN)/pytest -m torch
+
+lint: $(VENV)/.test $(VENV)/.lint labextension/node_modules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	cd labextension && npm run lint && npm run check
+
+panel: labextension/node_modules
+	cd labextension && npm run build
+
+notebooks: $(VENV)/.test $(VENV)/.test-torch
+	$(BIN)/python notebooks/refresh.py notebooks/*.ipynb
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tune_magic needs Python 3.11 or newer. Try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each extra in pyproject.toml.
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
+
+labextension/node_modules: labextension/package-lock.json
+	cd labextension && npm ci
+	@touch $@

@@ -1,0 +1,48 @@
+"""The tutorials, under nbval, each in a fresh folder and store."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tune_magic as tune
+
+NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+
+
+def nbval(notebook):
+    options = ["--nbval", "--nbval-current-env", f"--nbval-sanitize-with={NOTEBOOKS / 'sanitize.cfg'}"]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options, notebook.name]
+    return subprocess.run(command, cwd=notebook.parent, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(path.name, marks=[pytest.mark.torch] if "torch" in path.name else [])
+        for path in sorted(NOTEBOOKS.glob("*.ipynb"))
+    ],
+)
+def test_a_tutorial_gives_its_saved_outputs(name, tmp_path):
+    result = nbval(Path(shutil.copy(NOTEBOOKS / name, tmp_path)))
+
+    assert result.returncode == 0, result.stdout
+    if "quickstart" in name:
+        assert tune.get_experiment("mlp").best.last_result["accuracy"] >= 0.95
+
+
+def test_nbval_notices_a_wrong_output(tmp_path):
+    notebook = json.loads((NOTEBOOKS / "01_quickstart.ipynb").read_text())
+    cell = next(cell for cell in notebook["cells"] if "at least 95%" in "".join(cell["source"]))
+    cell["outputs"] = [output for output in cell["outputs"] if output["output_type"] == "stream"]
+    saved = "".join(cell["outputs"][0]["text"])
+    cell["source"] = f"print({saved.replace('True', 'False')!r}, end='')"
+    (tmp_path / "wrong.ipynb").write_text(json.dumps({**notebook, "cells": [cell]}))
+
+    result = nbval(tmp_path / "wrong.ipynb")
+
+    assert result.returncode == 1
+    assert "at least 95% right: False" in result.stdout
