@@ -50,8 +50,10 @@ class Lock:
         os.pwrite(self._descriptor, text.encode(), 0)
 
     def release(self) -> None:
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-        os.close(self._descriptor)
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing is not enough if a forked child has it open too.
+            os.close(descriptor)
 
 
 def _try(descriptor: int, mode: int) -> bool:

@@ -1,0 +1,350 @@
+"""The state machine alone: events in, instructions out. Its invariants are checked after every step."""
+
+import json
+import pickle
+from dataclasses import replace
+
+import pytest
+
+from tests.support.specs import PruneOdd, make_run, make_spec
+from tune_magic.core import commands as cmd
+from tune_magic.core import events as ev
+from tune_magic.core import invariants
+from tune_magic.core.errors import TuneError
+from tune_magic.core.events import Outcome
+from tune_magic.core.instructions import Abort, Rollback, Start, Verdict, Yield
+from tune_magic.core.resources import Request
+from tune_magic.core.run import RunRecord, explain
+from tune_magic.core.runner import TrialRunner
+from tune_magic.core.stopping import parse_rules
+from tune_magic.core.trial import DONE, RUNNING, TRANSITIONS, Cause, CheckpointRecord, TrialRecord, TrialState
+from tune_magic.schedulers import make_scheduler
+from tune_magic.search import make_searcher
+
+
+class Bench:
+    def __init__(self, scheduler=make_scheduler, **settings):
+        self.runner = TrialRunner(make_run(**settings), [], make_searcher, scheduler)
+        self.run, self.trials, self.now = self.runner.run, self.runner.trials, 1.0
+        self.give(ev.Adopted("test"))
+
+    def give(self, item):
+        is_command = isinstance(item, cmd.Command)
+        (self.runner.command if is_command else self.runner.handle)(item, self.now)
+        self.changes = self.runner.flush()
+        invariants.check(self.runner)
+        return self.changes.instructions
+
+    def tell(self, trial, kind, *args):
+        return self.give(kind(trial, self.trials[trial].lease, *args))
+
+    def start(self, *trials):
+        for trial in trials:
+            self.tell(trial, ev.Started, "node")
+
+    def report(self, trial, score=0, save=False, gate=False, size=10):
+        iteration = self.trials[trial].iteration + 1
+        path = f"{trial}/{iteration}/{self.trials[trial].attempt}"
+        saved = CheckpointRecord(iteration, path, "object", {"": (size, "digest")}) if save else None
+        return self.tell(trial, ev.Reported, iteration, {"score": score}, gate, saved)
+
+    def end(self, trial, outcome=Outcome.FINISHED):
+        return self.tell(trial, ev.Ended, outcome, "why", "the error")
+
+    def wait(self, seconds):
+        instructions = []
+        for _ in range(seconds):
+            self.now += 1
+            instructions += self.give(ev.Tick())
+        return instructions
+
+    def redeclare(self, update=False, space=None, **settings):
+        spec = make_spec(space)
+        spec = replace(spec, settings=replace(self.run.declared, **settings))
+        return self.give(cmd.Redeclare(spec, update))
+
+    @property
+    def states(self):
+        return [str(trial.state) for trial in self.trials]
+
+    def kept(self, trial):
+        return [saved.iteration for saved in self.trials[trial].checkpoints]
+
+
+def test_the_table_covers_every_state_and_is_enforced():
+    assert set(TRANSITIONS) == set(TrialState)
+    bench = Bench()
+    bench.start(0)
+    bench.end(0)
+
+    with pytest.raises(AssertionError, match="from DONE to RUNNING"):
+        bench.runner.ledger.move(bench.trials[0], RUNNING, Cause.ITSELF, "")
+
+
+def test_the_invariant_check_notices_a_state_set_behind_its_back():
+    bench = Bench()
+    bench.trials[0].state = DONE
+
+    with pytest.raises(invariants.InvariantError):
+        invariants.check(bench.runner)
+
+
+def test_its_state_survives_pickle_and_json():
+    bench = Bench(samples=3, resources=Request([{"CPU": 1}, {"GPU": 0.5}], "SPREAD"), stop=parse_rules("score>9"))
+    bench.start(0)
+    bench.report(0, save=True)
+    bench.give(cmd.Pause([0]))
+
+    copy = pickle.loads(pickle.dumps(bench.runner))
+
+    invariants.check(copy)
+    assert (copy.run, copy.trials) == (bench.run, bench.trials)
+    assert [TrialRecord.from_json(json.loads(json.dumps(t.to_json()))) for t in bench.trials] == bench.trials
+    assert RunRecord.from_json(json.loads(json.dumps(bench.run.to_json())), bench.run.spec) == bench.run
+
+
+def test_concurrency_holds_trials_back_and_they_say_so():
+    bench = Bench(samples=3, concurrency=1)
+    assert [start.trial for start in bench.changes.instructions] == [0]
+    bench.start(0)
+
+    assert explain(bench.trials[2], bench.run) == "waiting its turn: the concurrency limit is 1"
+    assert [start.trial for start in bench.end(0)] == [1]
+
+
+def test_a_huge_run_draws_only_the_front_of_its_queue():
+    bench = Bench(samples=1_000_000)
+
+    assert (len(bench.trials), bench.run.total, len(bench.changes.instructions)) == (1000, 1_000_000, 4)
+
+
+def test_a_stale_attempts_events_are_dropped():
+    bench = Bench()
+    bench.start(0)
+    old = bench.trials[0].lease
+    assert bench.give(cmd.Kill([0])) == [Abort(0, old)]
+    bench.give(cmd.Resume([0]))
+    bench.start(0)
+
+    bench.give(ev.Reported(0, old, 1, {"score": 1}))
+    bench.give(ev.Ended(0, old, Outcome.FINISHED))
+
+    assert (bench.states, bench.trials[0].iteration, bench.changes.needs_commit) == (["RUNNING"], 0, False)
+
+
+def test_rows_past_the_checkpoint_give_way_when_the_next_attempt_starts():
+    bench = Bench()
+    bench.start(0)
+    bench.report(0, score=1, save=True)
+    bench.report(0, score=2)
+
+    (start,) = bench.end(0, Outcome.NODE_LOST)
+    assert (start.checkpoint.iteration, bench.trials[0].latest) == (1, {"score": 2})
+    bench.start(0)
+
+    assert bench.changes.history[0] == Rollback(0, 1)
+    assert (bench.trials[0].iteration, bench.trials[0].latest, bench.trials[0].failures) == (1, {"score": 1}, 0)
+
+
+def test_a_trial_with_no_checkpoint_says_that_it_starts_over():
+    bench = Bench()
+    bench.start(0)
+    bench.report(0)
+    bench.end(0, Outcome.NODE_LOST)
+
+    assert "it has no checkpoint, so it starts over" in bench.trials[0].reason
+
+
+def test_a_pause_waits_for_the_step_and_survives_the_runner():
+    bench = Bench(samples=2, concurrency=1)
+    bench.start(0)
+
+    assert bench.give(cmd.Pause()) == [Yield(0, bench.trials[0].lease)]
+    assert (bench.states, bench.run.state) == (["RUNNING", "PAUSED"], "RUNNING")
+    bench.give(ev.Adopted("another"))
+    assert (bench.states, bench.run.state) == (["PAUSED", "PAUSED"], "PAUSED")
+
+
+def test_a_resume_overtakes_a_pause_that_has_not_happened_yet():
+    bench = Bench()
+    bench.start(0)
+    bench.give(cmd.Pause([0]))
+    bench.give(cmd.Resume([0]))
+
+    assert [type(instruction) for instruction in bench.end(0, Outcome.YIELDED)] == [Start]
+
+
+def test_exceptions_use_max_failures():
+    bench = Bench(max_failures=1)
+    bench.start(0)
+    bench.end(0, Outcome.RAISED)
+    assert (bench.states, bench.trials[0].reason) == (["PENDING"], "why; retry 1 of 1")
+    bench.start(0)
+    bench.end(0, Outcome.RAISED)
+
+    assert (bench.states, bench.run.state, bench.trials[0].error) == (["FAILED"], "FAILED", "the error")
+
+
+def test_crashes_back_off_and_three_with_no_progress_fail_the_trial():
+    bench = Bench()
+    for delay in (1, 2):
+        bench.start(0)
+        assert bench.end(0, Outcome.CRASHED) == []
+        assert bench.wait(delay - 1) == []
+        assert len(bench.wait(1)) == 1
+    bench.start(0)
+    bench.end(0, Outcome.CRASHED)
+
+    assert (bench.states, bench.trials[0].reason) == (["FAILED"], "why, 3 times in a row with no progress")
+
+
+def test_progress_forgives_crashes_but_repeating_old_steps_does_not():
+    bench = Bench(samples=2)
+    for _ in range(3):
+        bench.start(0, 1)
+        bench.report(0, save=True)
+        bench.report(1)
+        bench.end(0, Outcome.CRASHED)
+        bench.end(1, Outcome.CRASHED)
+        bench.wait(3)
+
+    assert bench.states == ["PENDING", "FAILED"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "survivors", "words"),
+    [
+        ("trial_timeout", ["KILLED", "KILLED", "PENDING"], "trial timeout of 3s"),
+        ("stall_timeout", ["KILLED", "RUNNING", "PENDING"], "stall timeout of 3s"),
+        ("time_budget", ["KILLED", "KILLED", "KILLED"], "time budget of 3s"),
+    ],
+)
+def test_time_limits_end_silent_trials(limit, survivors, words):
+    bench = Bench(samples=3, **{limit: 3.0})
+    bench.start(0, 1)
+    bench.wait(2)
+    bench.report(1)
+    assert bench.states == ["RUNNING", "RUNNING", "PENDING"]
+
+    bench.wait(1)
+
+    assert bench.states == survivors
+    assert words in bench.trials[0].reason
+    bench.redeclare(**{limit: 60.0})
+    assert "KILLED" not in bench.states
+
+
+def test_a_spent_budget_refuses_a_resume():
+    bench = Bench(time_budget=1.0)
+    bench.wait(1)
+    assert bench.run.state == "DONE"
+
+    with pytest.raises(TuneError, match="larger --time-budget"):
+        bench.give(cmd.Resume())
+
+
+def test_a_laptops_sleep_ends_no_trial():
+    bench = Bench(stall_timeout=60.0)
+    bench.start(0)
+    bench.now += 8 * 3600
+
+    bench.give(ev.Tick())
+
+    assert bench.states == ["RUNNING"]
+
+
+def test_a_pruned_trial_checkpoints_first_and_can_be_resumed():
+    bench = Bench(PruneOdd, samples=2)
+    assert {start.gate for start in bench.changes.instructions} == {2}
+    bench.start(0, 1)
+    bench.report(0), bench.report(1)
+
+    assert bench.report(0, gate=True) == [Verdict(0, 1, None)]
+    assert bench.report(1, gate=True, save=True) == [Yield(1, 2, patience=0), Verdict(1, 2, None)]
+    bench.end(1, Outcome.YIELDED)
+    assert bench.run.scheduler_state["states"] == {"0": "RUNNING", "1": "PRUNED"}
+    assert bench.give(cmd.Resume([1]))[0].checkpoint.iteration == 2
+
+
+def test_the_two_newest_checkpoints_and_the_best_are_kept():
+    bench = Bench(metric="score", mode="max")
+    bench.start(0)
+    for score in (1, 9, float("nan"), 2, 3):
+        bench.report(0, score, save=True)
+
+    assert bench.kept(0) == [2, 4, 5]
+
+
+def test_a_disk_budget_spares_live_paused_best_and_pinned_checkpoints():
+    class Pinning(PruneOdd):
+        def pinned(self):
+            return {"4/1/1"}
+
+    bench = Bench(Pinning, samples=5, metric="score", mode="max", disk_budget=1, keep="all")
+    for trial, score in enumerate([1, 2, 9, 3, 4]):
+        bench.start(trial)
+        bench.report(trial, score - 1, save=True)
+        bench.report(trial, score, save=True)
+    bench.give(cmd.Pause([1]))
+    bench.end(1, Outcome.YIELDED)
+    for trial in (2, 3, 4):
+        bench.end(trial)
+
+    assert [bench.kept(trial) for trial in range(5)] == [[2], [2], [2], [], [1]]
+    assert "exceed the disk budget" in bench.run.notices["disk budget"][1]
+
+
+def test_a_disk_budget_takes_no_more_than_it_must_and_the_worst_first():
+    bench = Bench(samples=3, metric="score", mode="min", disk_budget=20)
+    for trial, score in enumerate([2, 3, 1]):
+        bench.start(trial)
+        bench.report(trial, score, save=True)
+        bench.end(trial)
+
+    assert [bench.kept(trial) for trial in range(3)] == [[1], [], [1]]
+
+
+def test_a_full_disk_pauses_and_room_resumes_only_what_it_paused():
+    bench = Bench(samples=3)
+    bench.start(0, 1)
+    bench.give(cmd.Pause([2]))
+
+    bench.end(0, Outcome.DISK_FULL)
+    assert (bench.states, bench.run.state) == (["PAUSED"] * 3, "PAUSED")
+    assert bench.run.reason.startswith("The disk is full")
+    bench.give(ev.DiskFreed())
+    assert bench.states == ["PENDING", "PENDING", "PAUSED"]
+
+
+def test_resuming_a_killed_run_leaves_trials_that_were_killed_one_by_one():
+    bench = Bench(samples=2)
+    bench.give(cmd.Kill([0]))
+    bench.give(cmd.Kill())
+    assert bench.run.state == "DONE"
+
+    bench.give(cmd.Resume())
+
+    assert bench.states == ["KILLED", "PENDING"]
+
+
+def test_a_limit_that_is_raised_as_a_trial_reaches_it_still_counts():
+    bench = Bench(steps=1)
+    bench.start(0)
+    bench.report(0, save=True)
+    bench.give(cmd.Extend(steps=2))
+
+    (start,) = bench.end(0, Outcome.STEP_LIMIT)
+
+    assert (start.checkpoint.iteration, start.spec.settings.steps) == (1, 2)
+
+
+def test_trials_that_no_node_can_hold_do_not_block_smaller_ones():
+    bench = Bench(samples=6, resources=None)
+    assert {start.request for start in bench.changes.instructions} == {None}
+    (start,) = bench.tell(0, ev.Sized, Request([{"GPU": 8}]))
+    assert (start.trial, start.request) == (0, Request([{"GPU": 8}]))
+
+    (start,) = bench.tell(0, ev.Waiting, "needs 8 GPU", True)
+
+    assert start.trial == 4
+    assert explain(bench.trials[0], bench.run) == "needs 8 GPU"

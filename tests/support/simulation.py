@@ -1,0 +1,271 @@
+"""One seeded schedule of faults and commands, against the real state machine and store.
+
+The promises are checked after every event. `python -m tests.support.simulation COUNT` runs many.
+"""
+
+import copy
+import errno
+import multiprocessing
+import os
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+from tests.support.specs import PruneOdd, make_run
+from tune_magic.core import commands as cmd
+from tune_magic.core import invariants
+from tune_magic.core.errors import TuneError
+from tune_magic.core.events import Outcome
+from tune_magic.core.invariants import require
+from tune_magic.core.run import RunState
+from tune_magic.service.executor import Swept
+from tune_magic.service.hosted import Hosted
+from tune_magic.service.simulator import METRIC, SimulatedExecutor, next_score
+from tune_magic.store import files
+from tune_magic.store.layout import Folder
+from tune_magic.store.reader import RunView, view_run
+from tune_magic.store.writer import Writer
+
+MOST_EVENTS = 5000
+
+
+class Died(BaseException):
+    pass
+
+
+class Simulation:
+    def __init__(self, seed, root):
+        self.random, self.root = random.Random(seed), root
+        pick = self.random.choice
+        self.cluster = SimulatedExecutor(seed, nodes=pick([1, 2, 3]), slots=pick([1, 2]), post=self.receive)
+        self.tally = Counter()
+        self.stormy = True
+        self.raised = Counter()
+        self.sabotaged = set()
+        self.done_at, self.resumable_at, self.stopped = {}, {}, {}
+        self.folder = Folder(root / "0")
+        self.folder.path.mkdir()
+        record = make_run(
+            samples=pick([1, 3, 5]),
+            steps=pick([3, 4, 6]),
+            metric=METRIC,
+            mode=pick(["min", "max"]),
+            checkpoint_freq=pick([1, 2, 3]),
+            keep=pick([1, 2, "all"]),
+            disk_budget=pick([None, None, 12]),
+            concurrency=pick([None, None, 2]),
+            max_failures=pick([0, 1]),
+        )
+        self.open()
+        self.live = self.hosted.create(record, "simulated", {})
+        self.hosted.commit()
+
+    def open(self):
+        self.hosted = Hosted(Writer(self.folder, "simulated"), self.cluster, lambda: self.cluster.now, PruneOdd)
+
+    def run(self):
+        try:
+            self.tick()
+            self.cluster.after(self.random.uniform(0, 1), self.fault)
+            self.cluster.after(self.random.uniform(5, 15), lambda: setattr(self, "stormy", False))
+            while self.stormy or not self.is_complete():
+                require(self.tally["events"] < MOST_EVENTS, "the run finishes once the faults stop")
+                self.cluster.advance()
+        finally:
+            self.hosted.writer.close()
+        return self.tally
+
+    def is_complete(self):
+        """Bring back whatever has stopped, until every trial has done every step."""
+        runner = self.live.runner
+        if runner.run.state is RunState.RUNNING:
+            return False
+        steps = runner.run.spec.settings.steps
+        if len(runner.trials) == runner.run.total and all(trial.state == "DONE" for trial in runner.trials):
+            require(runner.run.state is RunState.DONE, "a run whose trials are all done is done")
+            require(all(trial.iteration == steps for trial in runner.trials), "every trial did every step")
+            return True
+        self.command(cmd.Resume())
+        self.command(cmd.Resume([trial.id for trial in self.live.runner.trials if trial.state != "DONE"]))
+        return False
+
+    def tick(self):
+        self.cluster.after(1.0, self.tick)
+        self.hosted.tick()
+        self.settle()
+
+    def receive(self, item):
+        if isinstance(item, Swept):
+            item.job.unswept -= 1
+            return
+        self.hosted.handle(item.job, item.events)
+        self.settle()
+
+    def settle(self):
+        """Commit and check. In a storm, the runner may instead die before, in or after the commit."""
+        self.tally["events"] += 1
+        delicate = self.live.runner.ledger.changes.deleted
+        if self.stormy and self.random.random() < (0.25 if delicate else 0.04):
+            moment = self.random.choice(["before", "in", "after", "disk"])
+            if moment == "disk":
+                self.fill_disk()
+            else:
+                self.crash(moment)
+            self.check()
+            return False
+        self.hosted.commit()
+        self.check()
+        return True
+
+    def fill_disk(self):
+        full = OSError(errno.ENOSPC, "No space left on device")
+        try:
+            with mock.patch.object(self.hosted.writer, "_write", side_effect=full):
+                self.hosted.commit()
+        except OSError as error:
+            self.tally["full disks"] += 1
+            self.hosted.recover(error)
+            self.hosted._room_needed = 0
+            self.live = self.hosted.adopt(1, "simulated", {})
+            self.hosted.commit()
+
+    def crash(self, moment):
+        self.tally["runner crashes"] += 1
+        writer = self.hosted.writer
+        if moment != "before":
+            victim = (writer, "_write") if moment == "in" else (self.hosted, "_send")
+            try:
+                with mock.patch.object(*victim, side_effect=Died):
+                    self.hosted.commit()
+            except Died:
+                pass
+        writer._connection.close()
+        writer.lock.release()
+        self.cluster.lose_runner()
+        if self.random.random() < 0.3:
+            self.folder = Folder(self.folder.path.rename(self.root / str(self.tally["runner crashes"])))
+        with view_run(self.folder) as view:
+            require(view.state is not RunState.RUNNING, "with no runner, a run does not show as running")
+            require(all(trial.state != "RUNNING" for trial in view.trials()), "nor do its trials")
+            self.check_stored(view)
+        self.open()
+        self.live = self.hosted.adopt(1, "simulated", {})
+        self.hosted.commit()
+
+    def fault(self):
+        if not self.stormy:
+            return
+        self.cluster.after(self.random.uniform(0, 1.5), self.fault)
+        pick, running = self.random.choice, self.cluster.running()
+        trial = pick(self.live.runner.trials)
+        kind = pick(["lost nodes", "worker crashes", "exceptions", "damaged checkpoints", "commands", "commands"])
+        if kind == "lost nodes":
+            self.cluster.lose_node(pick(list(self.cluster.up)), self.random.uniform(0, 4))
+        elif kind == "worker crashes" and running:
+            self.cluster.end(pick(running), Outcome.CRASHED, "its process crashed")
+        elif kind == "exceptions" and running:
+            victim = pick(running)
+            self.raised[victim.start.trial] += 1
+            self.cluster.end(victim, Outcome.RAISED, "ValueError")
+        elif kind == "damaged checkpoints" and trial.checkpoints:
+            self.sabotaged.add(trial.checkpoints[-1].path)
+            self.resumable_at.pop(trial.id, None)
+            self.folder.inside(trial.checkpoints[-1].path).write_bytes(b"")
+        elif kind == "commands":
+            settings = self.live.runner.run.spec.settings
+            verb = pick([cmd.Pause, cmd.Kill, cmd.Resume, cmd.Resume, cmd.Retry])
+            extend = cmd.Extend(settings.samples + pick([0, 1]), settings.steps + pick([0, 1]))
+            self.command(pick([verb(), verb([trial.id]), verb([trial.id]), extend]))
+        else:
+            return
+        self.tally[kind] += 1
+
+    def command(self, command):
+        runner = self.live.runner
+        before = copy.deepcopy((runner.run.spec, runner.run.hold, runner.trials))
+        try:
+            runner.command(command, self.cluster.now)
+        except TuneError:
+            require((runner.run.spec, runner.run.hold, runner.trials) == before, "a refused command changes nothing")
+            return
+        self.stopped = {}
+        if isinstance(command, cmd.Extend):
+            self.done_at = {}
+        killed = [trial.id for trial in runner.trials if trial.state == "KILLED"]
+        if self.settle():  # It was acknowledged.
+            self.stopped = dict.fromkeys(killed, "KILLED")
+
+    def check(self):
+        runner, tables = self.live.runner, self.hosted.writer.tables
+        invariants.check(runner)
+        stored = tables.trials(1)
+        require(stored == runner.trials, "the trials in memory are the ones that are stored")
+        record = tables.run(1)
+        require((record.state, record.hold) == (runner.run.state, runner.run.hold), "so is the run")
+        told = record.scheduler_state["states"]
+        require(all(told.get(str(t.id), "PENDING") == t.state for t in stored), "the scheduler knows every state")
+        self.check_stored(RunView(tables, record, record.state))
+
+    def check_stored(self, view):
+        rows = {}
+        for row in view.history():
+            rows.setdefault(row.trial, []).append(row)
+        for trial in view.trials():
+            history, score, expected = rows.get(trial.id, []), 0, []
+            for _ in range(trial.iteration):
+                expected.append(score := next_score(trial.id, score))
+            require([row.iteration for row in history] == [*range(1, trial.iteration + 1)], "each iteration once")
+            require([row.metrics[METRIC] for row in history] == expected, "faults do not change the numbers")
+            require(trial.latest == (history[-1].metrics if history else {}), "the last result is the last row")
+            require(trial.failures <= self.raised[trial.id], "only exceptions count as failures")
+            require(trial.reason, "a trial says why it is in its state")
+            require(trial.state == self.stopped.get(trial.id, trial.state), "an acknowledged kill stands")
+            if trial.id in self.done_at:
+                require((trial.state, trial.iteration) == ("DONE", self.done_at[trial.id]), "done stays done")
+            elif trial.state == "DONE":
+                self.done_at[trial.id] = trial.iteration
+            self.check_checkpoints(trial, view.record.spec.settings)
+
+    def check_checkpoints(self, trial, settings):
+        for saved in trial.checkpoints:
+            if saved.path not in self.sabotaged:
+                try:
+                    files.verify(self.folder.inside(saved.path), saved.files[""][1])
+                except files.Damaged:
+                    require(False, "a listed checkpoint is whole")
+        point = trial.resume_point
+        protected = not settings.disk_budget or trial.state in ("PENDING", "RUNNING", "PAUSED")
+        if protected and trial.id in self.resumable_at:
+            require(point and point.iteration >= self.resumable_at[trial.id], "no stored checkpoint is lost")
+        self.resumable_at.pop(trial.id, None)
+        if protected and point and point.path not in self.sabotaged:
+            self.resumable_at[trial.id] = point.iteration
+
+
+@contextmanager
+def quick_folder():
+    """In memory where there is such a place: a simulated crash needs no real fsync."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
+        yield Path(folder)
+
+
+def simulate(seed):
+    with quick_folder() as root:
+        try:
+            return Simulation(seed, root).run()
+        except Exception as error:
+            error.add_note(f"in the schedule with seed {seed}")
+            raise
+
+
+if __name__ == "__main__":
+    count, began = int(sys.argv[1]), time.monotonic()
+    with multiprocessing.Pool() as pool:
+        tally = sum(pool.imap_unordered(simulate, range(count)), Counter())
+    print(f"{count} schedules kept every promise, in {time.monotonic() - began:.0f} s:")
+    print(", ".join(f"{number:,} {what}" for what, number in tally.most_common()))
