@@ -1,5 +1,4 @@
 import os
-import shutil
 import sys
 import tempfile
 
@@ -9,18 +8,10 @@ from tests.support import processes
 from tests.support.kernel import Kernel
 from tests.support.shell import Notebook
 from tune_magic.client import routing
-from tune_magic.link import home
 from tune_magic.store.layout import Folder, experiment_names
 
 CPUS = 4
 GPUS = 2
-
-
-def _leave_no_runner():
-    routing.shut_down()
-    left = processes.end_leftovers()
-    shutil.rmtree(home.short_folder(), ignore_errors=True)
-    assert not left
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -34,7 +25,7 @@ def shared_runner(tmp_path_factory):
         patch.delenv("RAY_ADDRESS", raising=False)
         patch.chdir(tmp_path_factory.mktemp("cwd"))  # One working folder keeps the workers warm between tests.
         yield
-        _leave_no_runner()
+        processes.leave_no_runner()
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +43,7 @@ def own_runner():
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory(prefix="tm") as folder:
         patch.setenv("TUNE_MAGIC_HOME", folder)
         yield
-        _leave_no_runner()
+        processes.leave_no_runner()
 
 
 @pytest.fixture

@@ -1,9 +1,11 @@
 """Finding and ending the processes of the runners under the current TUNE_MAGIC_HOME, by id."""
 
+import shutil
 from contextlib import suppress
 
 import psutil
 
+from tune_magic.client import routing
 from tune_magic.link import calls, home
 from tune_magic.link.home import Target
 from tune_magic.worker.processes import RUNNER_MARK, is_alive, kill, wait_until_gone
@@ -33,12 +35,14 @@ def alive(pid):
         return False
 
 
-def end_leftovers():
-    """End whatever the runners here left behind, and return its command lines."""
+def leave_no_runner():
+    """Shut the runners down, and fail if they left anything behind."""
+    routing.shut_down()
     left = {}
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.environ().get(RUNNER_MARK, "").startswith(f"{home.short_folder().name}/") and is_alive(process):
                 left[process] = " ".join(process.cmdline())[:200]
     kill(list(left))
-    return list(left.values())
+    shutil.rmtree(home.short_folder(), ignore_errors=True)
+    assert not list(left.values())
