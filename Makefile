@@ -1,5 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
+SCHEDULES ?= 1000
+KILLS ?= 100
+MINUTES ?= 20
 BIN := $(VENV)/bin
 
 .PHONY: lab test test-torch simulate chaos lint panel notebooks
@@ -12,6 +15,12 @@ test: $(VENV)/.test
 
 test-torch: $(VENV)/.test $(VENV)/.test-torch
 	$(BIN)/pytest -m torch
+
+simulate: $(VENV)/.test
+	$(BIN)/python -m tests.support.simulation $(SCHEDULES)
+
+chaos: $(VENV)/.test
+	$(BIN)/python -m tests.support.chaos --kills $(KILLS) --minutes $(MINUTES)
 
 lint: $(VENV)/.test $(VENV)/.lint labextension/node_modules
 	$(BIN)/ruff check .

@@ -27,6 +27,12 @@ def where(config):
     return {"node": os.environ.get(MARK)}
 
 
+def test_the_tests_own_cluster_keeps_to_loopback(cluster):
+    found = [c for node in cluster.nodes for process in node.processes() for c in process.net_connections()]
+
+    assert {c.laddr.ip.removeprefix("::ffff:") for c in found} == {"127.0.0.1"}
+
+
 def cluster_of(experiment):
     with experiment._handle.view() as view:
         return view.record.cluster
@@ -201,7 +207,7 @@ def test_a_node_without_tune_magic_is_named(cluster, tmp_path):
     (tmp_path / "tune_magic.py").write_text("raise ModuleNotFoundError(\"No module named 'tune_magic'\")")
     node = cluster.add_node(resources={"bare": 1}, environment={"PYTHONPATH": str(tmp_path)})
 
-    with pytest.raises(tune.ExperimentFailed, match="A node lacks a package.*No module named 'tune_magic'"):
+    with pytest.raises(tune.ExperimentFailed, match=r"A node lacks a package.*No module named 'tune_magic'"):
         tune.run(where, address=cluster.address, resources={"bare": 1}).wait()
     node.kill()
 

@@ -8,12 +8,11 @@ import signal
 import subprocess
 import sys
 
-import psutil
 import pytest
 
 import tune_magic as tune
 from tests.support import processes
-from tests.support.cluster import in_mount_namespace
+from tests.support.cluster import in_mount_namespace, need
 from tests.support.waiting import gate, iteration, iterations, states, until
 from tune_magic.client import routing
 
@@ -63,9 +62,12 @@ def test_an_exception_uses_max_failures():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Ray has a memory monitor only on Linux")
 def test_running_out_of_memory_is_a_crash_that_says_so(own_runner, monkeypatch):
-    memory = psutil.virtual_memory()
-    margin = 3 * 10**9
-    monkeypatch.setenv("RAY_memory_usage_threshold", str((memory.total - memory.available + margin) / memory.total))
+    from ray._common.utils import get_system_memory
+    from ray._private.utils import get_used_memory
+
+    total, used, margin = get_system_memory(), get_used_memory(), 3 * 10**9
+    need(total - used > 2.5 * margin, "needs 8 GB of free memory")
+    monkeypatch.setenv("RAY_memory_usage_threshold", str((used + margin) / total))
 
     def train(config):
         hoard = []

@@ -91,7 +91,7 @@ def client_environment():
 
 
 class Node:
-    def __init__(self, cluster, ip, arguments, prefix=(), environment=None):
+    def __init__(self, cluster, ip, arguments, prefix=(), environment=None, on_start=None):
         self.ip, self.mark = ip, secrets.token_hex(8)
         self.log = cluster.folder / f"{self.mark}.log"
         temporary = cluster.folder / self.mark
@@ -110,6 +110,8 @@ class Node:
                 start_new_session=True,
             )
         cluster.nodes.append(self)
+        if on_start:
+            on_start(self.process.pid)
 
     def ready(self):
         until(lambda: "Ray runtime started" in self.log.read_text() or self.process.poll() is not None)

@@ -5,11 +5,16 @@ import sys
 
 if __name__ == "__main__":
     import ray
+    from ray._private import ray_constants, services
     from ray._private.node import Node
     from ray.scripts.scripts import cli
 
     for starter in ("start_api_server", "start_monitor", "start_log_monitor"):
         assert hasattr(Node, starter)
         setattr(Node, starter, lambda *args, **kwargs: None)
+    if not ray_constants.ENABLE_RAY_CLUSTER:
+        # That setting keeps a node on loopback, and `ray start` lets no node join under it.
+        ray_constants.ENABLE_RAY_CLUSTER = True
+        services.get_node_ip_address = lambda *args: "127.0.0.1"
     ray.__version__ = os.environ.get("PRETEND_RAY_VERSION", ray.__version__)
     cli(["start", "--block", "--disable-usage-stats", *sys.argv[1:]])

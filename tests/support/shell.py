@@ -17,7 +17,6 @@ class Notebook:
         self.run("%load_ext tune_magic" + GATE)
 
     def close(self):
-        self.shell.restore_sys_module_state()
         InteractiveShell.clear_instance()
 
     def restart(self):

@@ -66,6 +66,8 @@ def _remarks(snapshot: Snapshot) -> list[str]:
     if (best := snapshot["best"]) and best["config"]:
         config = ", ".join(f"{name}={value}" for name, value in best["config"].items())
         remarks.append(f"Config of trial {best['id']}: {config}")
+    if snapshot["cluster"]:
+        remarks.append(f"Cluster: {snapshot['cluster']}")
     return remarks + [_notice(notice) for notice in snapshot["notices"]]
 
 
