@@ -5,13 +5,16 @@ KILLS ?= 100
 MINUTES ?= 20
 BIN := $(VENV)/bin
 
-.PHONY: lab test test-torch simulate chaos lint panel notebooks
+.PHONY: lab test test-slow test-torch simulate chaos lint panel notebooks
 
 lab: $(VENV)/.tutorials
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS) notebooks/01_quickstart.ipynb
 
 test: $(VENV)/.test
-	$(BIN)/pytest -m "not torch"
+	$(BIN)/pytest -m "not torch and not slow"
+
+test-slow: $(VENV)/.test
+	$(BIN)/pytest -m "slow and not torch"
 
 test-torch: $(VENV)/.test $(VENV)/.test-torch
 	$(BIN)/pytest -m torch

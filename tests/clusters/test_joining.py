@@ -1,6 +1,7 @@
 """Reaching a cluster, and running where the store cannot be seen."""
 
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -51,6 +52,7 @@ def test_an_address_may_be_given_in_every_way(cluster, monkeypatch):
     assert tune.run(where, new=True).wait().trials[0].last_result["node"] == node
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["address", "client_address"])
 def test_a_cluster_that_the_program_has_joined_is_used(cluster, kind):
     address = getattr(cluster, kind)
@@ -92,6 +94,7 @@ def test_an_unreachable_cluster_is_refused(cluster, store):
     assert not store.exists()
 
 
+@pytest.mark.slow
 def test_a_port_that_never_answers_is_given_up(cluster, store):
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(tune.TuneError, match=r"within 2\d s"):
         tune.run(where, address=f"127.0.0.1:{silent.getsockname()[1]}")
@@ -110,6 +113,7 @@ def test_a_wrong_token_is_named(cluster, store, monkeypatch, kind):
     assert not store.exists()
 
 
+@pytest.mark.slow
 def test_another_version_of_ray_is_named(cluster):
     other = Cluster(head_environment={"PRETEND_RAY_VERSION": "2.1.0"})
 
@@ -120,16 +124,17 @@ def test_another_version_of_ray_is_named(cluster):
 def test_a_runtime_env_reaches_the_trials_and_is_not_stored(cluster, tmp_path, store):
     (tmp_path / "shipped").mkdir()
     (tmp_path / "shipped" / "table.txt").write_text("rows")
-    runtime_env = {"working_dir": str(tmp_path / "shipped"), "env_vars": {"API_KEY": "very-secret"}}
+    secret = secrets.token_hex(8)
+    runtime_env = {"working_dir": str(tmp_path / "shipped"), "env_vars": {"API_KEY": secret}}
 
     def train(config):
         return {"table": Path("table.txt").read_text(), "key": len(os.environ["API_KEY"]), "cwd": os.getcwd()}
 
     result = tune.run(train, address=cluster.address, runtime_env=runtime_env).wait().trials[0].last_result
 
-    assert (result["table"], result["key"]) == ("rows", 11)
+    assert (result["table"], result["key"]) == ("rows", 16)
     assert result["cwd"].startswith(str(cluster.folder))
-    assert not [path for path in store.rglob("*") if path.is_file() and b"very-secret" in path.read_bytes()]
+    assert not [path for path in store.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
     routing.shut_down()
 
 
@@ -173,6 +178,7 @@ def peak_memory(pid):
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
 
 
+@pytest.mark.slow
 def test_a_gigabyte_checkpoint_goes_both_ways_in_bounded_memory(far_node, cluster):
     def train(config):
         import hashlib
@@ -203,6 +209,7 @@ def test_a_gigabyte_checkpoint_goes_both_ways_in_bounded_memory(far_node, cluste
     (trial.checkpoints[0].path / "nested" / "weights").unlink()
 
 
+@pytest.mark.slow
 def test_a_node_without_tune_magic_is_named(cluster, tmp_path):
     (tmp_path / "tune_magic.py").write_text("raise ModuleNotFoundError(\"No module named 'tune_magic'\")")
     node = cluster.add_node(resources={"bare": 1}, environment={"PYTHONPATH": str(tmp_path)})

@@ -86,9 +86,10 @@ def test_with_no_room_trials_wait_visibly_until_a_node_comes(cluster, tmp_path):
     assert (experiment.state, states(experiment)) == ("RUNNING", ["PENDING", "PENDING"])
     assert "it has no checkpoint, so it starts over" in forgetful.reason
     demand = """
-        from ray.autoscaler.v2.sdk import get_cluster_status
-        status = get_cluster_status(ray.get_runtime_context().gcs_address)
-        answer = [b.bundle for d in status.resource_demands.ray_task_actor_demand for b in d.bundles_by_count]
+        from ray.core.generated.autoscaler_pb2 import GetClusterResourceStateReply
+        reply = ray._raylet.GcsClient(ray.get_runtime_context().gcs_address).get_cluster_resource_state(10)
+        seen_by_autoscalers = GetClusterResourceStateReply.FromString(reply).cluster_resource_state
+        answer = [dict(each.request.resources_bundle) for each in seen_by_autoscalers.pending_resource_requests]
     """
     until(lambda: {"CPU": 1} in cluster.ask(demand))
     (tmp_path / "open").touch()
@@ -96,12 +97,12 @@ def test_with_no_room_trials_wait_visibly_until_a_node_comes(cluster, tmp_path):
     assert list(experiment.wait().history().position) == undisturbed() * 2
 
 
+@pytest.mark.slow
 def test_a_cut_off_worker_that_runs_on_changes_nothing(cluster, tmp_path):
     def train(config):
-        if tune.get_context().attempt == 1:
+        if not tune.get_checkpoint():
             tune.report(by="first", node=os.environ[MARK], pid=os.getpid(), checkpoint="first")
             gate(tmp_path / "thaw")
-            (tmp_path / "writing").touch()
             tune.report(by="stale", checkpoint="stale")
         tune.report(by="second", checkpoint="second")
         gate(tmp_path / "finish")
@@ -124,6 +125,7 @@ def test_a_cut_off_worker_that_runs_on_changes_nothing(cluster, tmp_path):
     assert not (experiment.path / "staging").exists()
 
 
+@pytest.mark.slow
 def test_preemption_is_no_failure(cluster, tmp_path):
     quick = {"RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "1"}
     cluster.add_node(environment=quick), cluster.add_node(environment=quick)
@@ -207,6 +209,7 @@ def test_groups_are_released_on_every_way_out(cluster, tmp_path):
     until(lambda: cluster.ask("answer = ray.available_resources().get('CPU')") == 2)
 
 
+@pytest.mark.slow
 def test_losing_a_helpers_node_is_no_failure(cluster, tmp_path):
     cluster.add_node(resources={"own": 1}), cluster.add_node(), cluster.add_node()
     group = tune.PlacementGroupFactory([{"CPU": 1, "own": 1}, {"CPU": 1}])
@@ -220,6 +223,7 @@ def test_losing_a_helpers_node_is_no_failure(cluster, tmp_path):
     assert "a node of its placement group was lost" in texts(trial)
 
 
+@pytest.mark.slow
 def test_half_placed_groups_do_not_wait_for_each_other(cluster, tmp_path):
     def train(config):
         import ray

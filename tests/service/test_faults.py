@@ -60,6 +60,7 @@ def test_an_exception_uses_max_failures():
     assert list(experiment.history().attempt) == [1, 2, 1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Ray has a memory monitor only on Linux")
 def test_running_out_of_memory_is_a_crash_that_says_so(own_runner, monkeypatch):
     from ray._common.utils import get_system_memory

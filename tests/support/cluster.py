@@ -168,9 +168,9 @@ class Cluster:
     def ask(self, source):
         """Run `source` in a driver of its own, which has `ray`, and return the JSON of its `answer`."""
         program = f"import json, ray\nray.init({self.address!r}, logging_level='error')\n{textwrap.dedent(source)}"
-        command = [sys.executable, "-c", f"{program}\nprint(json.dumps(answer))"]
+        command = [sys.executable, "-c", f"{program}\nprint('answer:', json.dumps(answer))"]
         output = subprocess.check_output(command, env=os.environ | self.environment, text=True)
-        return json.loads(output.splitlines()[-1])
+        return json.loads(output.partition("answer:")[2].splitlines()[0])
 
     def close(self):
         for node in reversed(self.nodes):

@@ -113,7 +113,7 @@ class TrialRunner:
             if trial.state is PENDING:
                 ledger.move(trial, PENDING, trial.cause, trial.reason)
             elif not trial.intent:
-                ledger.ask_to_yield(trial, Intent(PENDING, Cause.ITSELF, "its runner shut down"), patience=None)
+                ledger.ask_to_yield(trial, Intent(PENDING, Cause.ITSELF, "its runner let go of it"), patience=None)
 
     def _leave_disk_pause(self) -> None:
         self.ledger.set_hold(None)
