@@ -3,6 +3,7 @@
 import builtins
 import linecache
 import os
+import re
 import sys
 import time
 import types
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tune_magic.client import local_modules
+from tune_magic.client.notebook_edits import assigned_in_modules
 from tune_magic.core.digests import digest_text
 from tune_magic.core.errors import DeclarationError, did_you_mean
 from tune_magic.core.spec import Ingredient, Program
@@ -20,6 +22,7 @@ from tune_magic.packing.culprit import find_culprit
 from tune_magic.packing.fingerprint import Fingerprint, fingerprint, is_code, is_plain_value
 from tune_magic.packing.pickler import Scope
 from tune_magic.packing.streams import Piece
+from tune_magic.worker import library_settings
 from tune_magic.worker.cell import DRAWN, CellSource
 from tune_magic.worker.modules import is_installed
 from tune_magic.worker.program import ENTRY, PYTHON, Manifest
@@ -73,24 +76,44 @@ class Capture:
 
     def __init__(self, code: Code, objects: Mapping[str, Any], stop: Any, store: Path) -> None:
         self._code, self._scope, self._found = code, Scope(code.namespaces), _Findings()
-        self._entry = {"trainable": code.trainable, "stop": stop, "objects": dict(objects)}
+        self._module_values: dict[tuple[str, str], Any] = {}
+        self._entry: dict[str, Any] = {
+            "trainable": code.trainable,
+            "stop": stop,
+            "objects": dict(objects),
+            "module_values": self._module_values,
+        }
         self._todo: list[Read] = []
+        self._followed: dict[str, frozenset[str]] = {}
+        self._marks: dict[str, Fingerprint] = {}
         self._declared = time.time()
         found, cell, cwd = self._found, code.cell, Path.cwd().resolve()
         if cell:
             found.fingerprints["code"]["the cell"] = cell.digest
             found.modules |= bytecode.imports(cell.code)
             found.code.append(cell.code)
-            self._todo += cell.reads
+            self._todo += cell.reads + _named_in_queries(cell.code)
         else:
             self._examine(getattr(code.trainable, "__name__", "the trainable"), code.trainable, frozenset())
         if stop:
             self._examine("the stop function", stop, frozenset())
         for key, value in objects.items():
             self._examine(key.replace("=", " = ", 1), value, frozenset())
-        self._follow_reads()
-        self._submodules = self._find_submodules()
-        self._modules, digests = local_modules.collect({*found.modules, *self._submodules}, cwd)
+        assigned = assigned_in_modules(code.namespaces[0])
+        while True:  # A value that was set in a module may bring code that imports further ones.
+            self._follow_reads()
+            self._submodules = self._find_submodules()
+            self._modules, digests = local_modules.collect({*found.modules, *self._submodules}, cwd)
+            more = [key for key in assigned if key[0] in digests and key not in self._module_values]
+            if not more:
+                break
+            for place in more:
+                self._module_values[place] = assigned[place]
+                self._examine(".".join(place), assigned[place], frozenset())
+        imported = local_modules.imported_by({name: self._modules[name] for name in digests})
+        settings = library_settings.changed_in({name.partition(".")[0] for name in found.modules | imported})
+        self._entry["library_settings"] = settings
+        found.fingerprints["value"] |= {f"the settings of {name}": digest_text(repr(v)) for name, v in settings.items()}
         found.fingerprints["code"] |= {f"the module {name}": digest for name, digest in digests.items()}
         self.program = Program(
             "", [], found.fingerprints, os.path.relpath(cwd, store), local_modules.path_additions(cwd)
@@ -98,15 +121,20 @@ class Capture:
 
     def _follow_reads(self) -> None:
         namespace, cell, found = self._code.namespaces[0], self._code.cell, self._found
-        missing, followed = [], set()
+        missing, followed = [], self._followed
         for read in self._todo:
             name = read.name
-            if name in read.already_set or name in _NEVER_CAPTURED or name in followed or (cell and name == "tune"):
+            if name in read.already_set or name in _NEVER_CAPTURED or (cell and name == "tune"):
                 continue
-            if name in namespace or (name == "display" and hasattr(builtins, name)):  # IPython adds that one.
-                followed.add(name)
+            if name in followed:
+                if not followed[name] <= read.already_set:  # Another branch calls it, having set less.
+                    followed[name] &= read.already_set
+                    self._follow_functions(self._marks[name], followed[name])
+            elif name in namespace or (name == "display" and hasattr(builtins, name)):  # IPython adds that one.
+                followed[name] = read.already_set
                 found.variables[name] = namespace[name] if name in namespace else getattr(builtins, name)
-                if self._examine(name, found.variables[name], read.already_set).holds_distribution:
+                self._marks[name] = self._examine(name, found.variables[name], read.already_set)
+                if self._marks[name].holds_distribution:
                     raise DeclarationError(
                         f"The variable {name} holds a distribution, which a trial would get as it is. Write the "
                         "distribution in the %%tune cell, or pass a dictionary of them with --run and --space."
@@ -125,7 +153,7 @@ class Capture:
             marks = fingerprint(value, self._scope)
         except Exception as error:
             raise self._refusal(label, value, error) from None
-        found, cell = self._found, self._code.cell
+        found = self._found
         if is_code(value):
             found.fingerprints["code"][label] = digest_text(repr((marks.content, marks.code)))
             if marks.data:
@@ -137,15 +165,20 @@ class Capture:
             if marks.code:
                 found.fingerprints["code"][f"the code of {label}"] = digest_text(repr(marks.code))
         found.modules |= marks.modules
-        for function in marks.functions:
-            found.code.append(function.__code__)
-            for name in bytecode.global_reads(function.__code__) if self._scope.shares_globals(function) else ():
-                required = not (cell and name in cell.sets)
-                self._todo.append(Read(name, f"the function {function.__qualname__}", already_set, required))
+        found.code += [function.__code__ for function in marks.functions]
+        self._follow_functions(marks, already_set)
         for cls in marks.classes:  # Under its own name too, which is where pickle and torch.save look for it.
             if self._code.namespaces[0].get(cls.__qualname__) is cls:
                 found.variables.setdefault(cls.__qualname__, cls)
         return marks
+
+    def _follow_functions(self, marks: Fingerprint, already_set: frozenset[str]) -> None:
+        cell = self._code.cell
+        for function in filter(self._scope.shares_globals, marks.functions):
+            self._todo += _named_in_queries(function.__code__)
+            for name in bytecode.global_reads(function.__code__):
+                required = not (cell and name in cell.sets)
+                self._todo.append(Read(name, f"the function {function.__qualname__}", already_set, required))
 
     def _refusal(self, label: str, value: Any, error: BaseException) -> DeclarationError:
         culprit = find_culprit(label, value, self._scope)
@@ -185,6 +218,18 @@ class Capture:
         packed = archive.pack({"variables": stream}, manifest)
         blobs = {**packed.parts, packed.file.digest: packed.file}
         return replace(self.program, archive=packed.file.digest, blobs=sorted(blobs)), blobs
+
+
+def _named_in_queries(code: types.CodeType) -> list[Read]:
+    """pandas looks up the `@limit` of `frame.query("age > @limit")` among the caller's variables."""
+    texts = (
+        constant
+        for inner in bytecode.nested(code)
+        if "query" in inner.co_names or "eval" in inner.co_names
+        for constant in inner.co_consts
+        if isinstance(constant, str)
+    )
+    return [Read(name, "a query", required=False) for text in texts for name in re.findall(r"(?<!\w)@(\w+)", text)]
 
 
 def _source_of(filename: str) -> str:

@@ -14,6 +14,7 @@ from tune_magic.store import files
 from tune_magic.worker import contents
 from tune_magic.worker.checkpoint import Checkpoint
 from tune_magic.worker.config import materialise
+from tune_magic.worker.trainable import returned_by_save
 
 
 class Variables(types.SimpleNamespace):
@@ -32,11 +33,12 @@ def load_checkpoint(handle: Handle, saved: CheckpointRecord, spec: Spec) -> Any:
     for name, (_, digest) in saved.files.items():
         files.verify(handle.folder.inside(f"{saved.path}/{name}"), digest)
     path = handle.folder.inside(saved.path)
-    if saved.kind == "directory":
-        return Checkpoint(path)
     program = handle.program(spec)
     try:
         with program.modules.as_fallback():
+            if saved.kind == "directory":
+                returned = returned_by_save(path)
+                return Checkpoint(path) if returned is None else returned
             values = contents.load_alone(Archive(path, handle.blob), saved.kind)
             program.import_submodules()
     except FileNotFoundError:
@@ -45,7 +47,7 @@ def load_checkpoint(handle: Handle, saved: CheckpointRecord, spec: Spec) -> Any:
         raise files.Damaged(f"{path.name} is missing") from None
     if saved.kind == "object":
         return values["checkpoint"]
-    return Variables(**{name: value for name, value in values.items() if "." not in name})
+    return Variables(**{name: value for name, value in values.items() if name.isidentifier()})
 
 
 def real_config(handle: Handle, record: TrialRecord, spec: Spec) -> dict[Any, Any]:
@@ -55,5 +57,5 @@ def real_config(handle: Handle, record: TrialRecord, spec: Spec) -> dict[Any, An
     if any(isinstance(leaf, Opaque) and leaf.key for leaf in leaves):
         program = handle.program(spec)
         with program.modules.as_fallback():
-            config = materialise(config, program.load({"__name__": "__main__"})["objects"])
+            config = materialise(config, program.objects())
     return config

@@ -6,7 +6,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -55,6 +55,11 @@ def collect(names: Iterable[str], cwd: Path) -> tuple[dict[str, StoredModule], d
                 with suppress(DeclarationError):
                     stored.setdefault(member, _stored(file, cwd, imported=False))
     return stored, digests
+
+
+def imported_by(modules: Mapping[str, StoredModule]) -> set[str]:
+    """The absolute imports in these modules."""
+    return {name for module in modules.values() for name in _analyse(module["source"] or "", "")[1]}
 
 
 class _Locator:

@@ -4,10 +4,11 @@ It is a signature, the length of a JSON header, that header, and the small piece
 own, named by content, so each is stored once however many archives use it.
 """
 
+import itertools
 import json
 import mmap
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,15 +43,37 @@ def pack(sections: Mapping[str, Stream], meta: Mapping[str, Any], share_from: in
         offset += piece.size
         return [offset - piece.size, piece.size]
 
+    def place_all(buffers: list[Piece]) -> Iterator[Any]:
+        """Small arrays are bundled, so that a long list of them is stored once, as one large array would be."""
+        for is_small, group in itertools.groupby(buffers, lambda piece: piece.size < share_from):
+            if is_small:
+                yield {"bundle": place(_bundle(list(group)))}
+            else:
+                yield from map(place, group)
+
     index = {
         name: {
             "segments": {key: place(piece) for key, piece in stream.segments.items()},
-            "buffers": [place(piece) for piece in stream.buffers],
+            "buffers": [entry for buffers in stream.buffers for entry in place_all(buffers)],
         }
         for name, stream in sections.items()
     }
     header = json.dumps({"meta": meta, "sections": index}).encode()
     return Packed(Piece([_SIGNATURE, _LENGTH.pack(len(header)), header, *inline]), parts)
+
+
+def _bundle(pieces: list[Piece]) -> Piece:
+    """How many pieces there are, the size of each, and their bytes."""
+    sizes = struct.pack(f"<{len(pieces) + 1}Q", len(pieces), *(piece.size for piece in pieces))
+    return Piece([sizes, *(chunk for piece in pieces for chunk in piece.chunks)])
+
+
+def _unbundle(data: memoryview) -> Iterator[bytearray]:
+    (count,) = _LENGTH.unpack_from(data)
+    start = _LENGTH.size * (count + 1)
+    for size in struct.unpack_from(f"<{count}Q", data, _LENGTH.size):
+        yield bytearray(data[start : start + size])
+        start += size
 
 
 class Archive:
@@ -67,12 +90,12 @@ class Archive:
         self._find_part = find_part
 
     def parts(self) -> set[str]:
-        return {
-            place
+        places = (
+            entry["bundle"] if isinstance(entry, dict) else entry
             for section in self._sections.values()
-            for place in (*section["segments"].values(), *section["buffers"])
-            if isinstance(place, str)
-        }
+            for entry in (*section["segments"].values(), *section["buffers"])
+        )
+        return {place for place in places if isinstance(place, str)}
 
     def load(
         self, section: str, namespace: dict[str, Any], definitions: Mapping[str, Any] | None = None
@@ -80,7 +103,16 @@ class Archive:
         """Unpickle a section. This runs whatever its author put in it."""
         index = self._sections[section]
         segments = {name: self._read(place) for name, place in index["segments"].items()}
-        return streams.load(segments, map(self._read, index["buffers"]), namespace, definitions or {})
+        return streams.load(
+            segments, self._buffers(index["buffers"]), namespace, {} if definitions is None else definitions
+        )
+
+    def _buffers(self, entries: list[Any]) -> Iterator[Any]:
+        for entry in entries:
+            if isinstance(entry, dict):
+                yield from _unbundle(memoryview(self._read(entry["bundle"])))
+            else:
+                yield self._read(entry)
 
     def _read(self, place: str | list[int]) -> Any:
         if not isinstance(place, str):

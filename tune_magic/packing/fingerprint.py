@@ -154,6 +154,7 @@ class _Walker:
         self.found.functions.append(function)
         self.found.modules |= bytecode.imports(code)
         held = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values(), *vars(function).values()]
+        names = [*(function.__kwdefaults__ or ()), *vars(function)]
         for cell in function.__closure__ or ():
             try:
                 held.append(cell.cell_contents)
@@ -161,7 +162,7 @@ class _Walker:
                 held.append(None)
         if not self._scope.shares_globals(function):
             held += [function.__globals__.get(name) for name in bytecode.global_reads(code)]
-        return self._all("function", [self.walk(code), *map(self._held, held)])
+        return self._all("function", [self.walk(code), *names, *map(self._held, held)])
 
     def _class(self, cls: type, reduced: Any) -> str:
         self.found.classes.append(cls)

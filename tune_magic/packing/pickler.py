@@ -3,6 +3,7 @@
 import functools
 import io
 import marshal
+import os
 import pickle
 import random
 import sys
@@ -49,6 +50,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 self._known[id(rebuild.global_generator(library))] = rebuild.global_generator, (library,)
         for stream in ("stdout", "stderr"):
             self._known[id(getattr(sys, stream))] = rebuild.standard_stream, (stream,)
+        # A copy of the environment would put secrets in the store.
+        self._known[id(os.environ)] = rebuild.environment, ()
+        self._cells: dict[int, tuple[types.CellType, types.CellType]] = {}
         for key, name in scope.definitions.items():
             self._known[key] = rebuild.definition, (name,)
 
@@ -77,14 +81,23 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             reduced = value.__reduce_ex__(5)
             self._views.keep_apart(reduced, self._array_type)
             return reduced
+        if hasattr(kind, "__getattr__") and not hasattr(kind, "__setstate__") and self._is_ordinary(kind):
+            return _reduce_forwarder(value)
         return reduce_torch(self._torch, value) if self._torch else NotImplemented
+
+    def _is_ordinary(self, kind: type) -> bool:
+        return kind not in self.dispatch_table and not issubclass(kind, types.ModuleType)
 
     def _reduce_function(self, function: types.FunctionType) -> Any:
         reduced = super().reducer_override(function)
-        if reduced is NotImplemented or not self._scope.shares_globals(function):
+        if reduced is NotImplemented:
             return reduced
-        make, (code, _, *others), (attributes, slots), *rest = reduced
-        return make, (code, _NAMESPACE, *others), (attributes, {**slots, "__globals__": {}}), *rest
+        make, (code, scope, *others, _), (attributes, slots), *rest = reduced
+        # cloudpickle gives each function cells of its own, which would part closures that share a `nonlocal`.
+        cells = tuple(self._cells.setdefault(id(c), (c, types.CellType()))[1] for c in function.__closure__ or ())
+        if self._scope.shares_globals(function):
+            scope, slots = _NAMESPACE, {**slots, "__globals__": {}}
+        return make, (code, scope, *others, cells or None), (attributes, slots), *rest
 
     def _reduce_class(self, cls: type) -> Any:
         reduced = super().reducer_override(cls)
@@ -93,3 +106,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # With its tracking id, a warm worker would hand one trial the class that another had changed.
         make, (*args, _, extra), *rest = reduced
         return make, (*args, None, extra), *rest
+
+
+def _reduce_forwarder(value: Any) -> Any:
+    """pickle asks an empty object for `__setstate__`, and a wrapper's `__getattr__` then recurses for ever."""
+    reduced = value.__reduce_ex__(5)
+    if isinstance(reduced, str) or len(reduced) > 5:
+        return reduced
+    return *(*reduced, None, None, None)[:5], rebuild.set_state

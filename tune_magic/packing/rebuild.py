@@ -6,6 +6,7 @@ Their names and signatures are part of the folder format: add to them, but never
 import functools
 import marshal
 import mmap
+import os
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -38,7 +39,7 @@ def definition(name: str) -> Any:
         return _context.get()[1][name]
     except KeyError:
         raise TuneError(
-            f"The checkpoint needs {name}, which the code no longer defines above the loop. Put it back, or use --new."
+            f"The checkpoint needs {name}, which is not defined here, and could not be stored with it."
         ) from None
 
 
@@ -64,6 +65,18 @@ def global_generator(library: str) -> Any:
 
 def standard_stream(name: str) -> Any:
     return getattr(sys, name)
+
+
+def environment() -> Any:
+    return os.environ
+
+
+def set_state(value: Any, state: Any) -> None:
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    if attributes:
+        object.__getattribute__(value, "__dict__").update(attributes)
+    for name, item in slots.items():
+        object.__setattr__(value, name, item)
 
 
 def cached(function: Callable[..., Any], maxsize: int | None, typed: bool) -> Any:

@@ -29,8 +29,8 @@ class Piece:
 class Stream:
     segments: dict[str, Piece]
     """One per value. Each may refer to those before it."""
-    buffers: list[Piece]
-    """The memory of arrays and tensors."""
+    buffers: list[list[Piece]]
+    """For each value, the memory of its arrays and tensors."""
     uses_namespace: bool = False
     """Whether it holds any of the user's own functions or classes."""
 
@@ -54,8 +54,9 @@ def dump(values: Mapping[str, Any], scope: Scope) -> Stream:
 
 def _dump_once(values: Mapping[str, Any], scope: Scope, views: Views) -> Stream:
     written, stream = _Chunks(), Stream({}, [])
-    pickler = Pickler(written, scope, lambda buffer: stream.buffers.append(Piece([buffer.raw()])), views)
+    pickler = Pickler(written, scope, lambda buffer: stream.buffers[-1].append(Piece([buffer.raw()])), views)
     for name, value in values.items():
+        stream.buffers.append([])
         try:
             pickler.dump(value)
         except Exception as error:

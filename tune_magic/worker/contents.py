@@ -17,6 +17,7 @@ from tune_magic.packing.culprit import find_culprit
 from tune_magic.packing.fingerprint import fingerprint
 from tune_magic.packing.pickler import Scope
 from tune_magic.packing.streams import Stream
+from tune_magic.worker.attachments import Attachments
 
 _SHARE_OBJECTS_FROM = 4 << 20
 
@@ -70,8 +71,8 @@ def globals_behind(values: Iterable[Any], namespace: dict[str, Any]) -> list[str
     return list(names)
 
 
-def pack_object(value: Any, namespace: dict[str, Any]) -> Packed:
-    """A checkpoint that was passed to `tune.report`."""
+def pack_object(value: Any, namespace: dict[str, Any], share_from: int = _SHARE_OBJECTS_FROM) -> Packed:
+    """A checkpoint that was passed to `tune.report`, or returned by a `Trainable`."""
     definitions = definitions_in(namespace)
     scope = by_name(namespace, definitions)
     try:
@@ -81,13 +82,16 @@ def pack_object(value: Any, namespace: dict[str, Any]) -> Packed:
     if sections["values"].uses_namespace:
         behind = {name: namespace[name] for name in globals_behind([value], namespace)}
         sections["support"], _ = dump_what_can_be({**definitions, **behind}, Scope([namespace]))
-    return archive.pack(sections, {"support": "support" in sections}, _SHARE_OBJECTS_FROM)
+    return archive.pack(sections, {"support": "support" in sections}, share_from)
 
 
 def resume_object(stored: Archive, namespace: dict[str, Any]) -> Any:
-    """Inside a trial. What its code has not defined yet comes from the checkpoint."""
-    definitions = ChainMap(definitions_in(namespace), _Support(stored, namespace))
-    return stored.load("values", namespace, definitions)["checkpoint"]
+    return resume(stored, namespace, definitions_in(namespace))["checkpoint"]
+
+
+def resume(stored: Archive, namespace: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    """Inside a trial: the values. What its code has not defined yet, or no longer does, comes from the checkpoint."""
+    return stored.load("values", namespace, ChainMap(definitions, _Support(stored, namespace)))
 
 
 class _Support(dict[str, Any]):
@@ -108,15 +112,10 @@ def load_alone(stored: Archive, kind: str) -> dict[str, Any]:
     namespace.update(support)
     values = stored.load("values", namespace, support)
     if kind == "variables":
+        attachments = Attachments(support, {})  # The modules here are the caller's own, and stay as they are.
         for name, value in values.items():
-            assign(namespace, support, name, value)
+            if name.isidentifier():
+                namespace[name] = value
+            else:
+                attachments.assign(name, value)
     return values
-
-
-def assign(namespace: dict[str, Any], definitions: Mapping[str, Any], name: str, value: Any) -> None:
-    """Set a variable, or, for a name such as `Net.count`, an attribute of a definition."""
-    owner, _, attribute = name.rpartition(".")
-    if not owner:
-        namespace[name] = value
-    elif owner in definitions:
-        setattr(definitions[owner], attribute, value)

@@ -24,9 +24,13 @@ def seed(value: int) -> None:
 
 def _prepare_torch() -> None:
     torch = sys.modules["torch"]
-    torch.manual_seed(_trial.seed)
-    if _trial.torch_state:
-        _set_torch(torch, _trial.torch_state)
+    if saved := _trial.torch_state:
+        # A GPU that is not in use yet has no saved state, and takes the seed in force, which may be the user's.
+        _set_torch(torch, {"cpu": saved["cpu"]})
+        torch.manual_seed(torch.initial_seed())
+        _set_torch(torch, saved)
+    else:
+        torch.manual_seed(_trial.seed)
 
 
 def capture() -> dict[str, Any]:

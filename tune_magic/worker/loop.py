@@ -17,7 +17,7 @@ class CellRun:
     def __init__(self, session: Session, cell: CompiledCell, version: int, known: dict[str, str | None]) -> None:
         self._session, self._cell, self._version, self._known = session, cell, version, known
         self._variables: Variables | None = None
-        self._in_step = self._broke = self._at_limit = False
+        self._in_step = self._broke = self._exited = self._at_limit = False
         self._digests: dict[str, str] | None = None
 
     def run(self) -> Outcome:
@@ -28,14 +28,19 @@ class CellRun:
         session.mode = Mode.STEP
         self._execute(cell.before)
         session.begin_loop = self._begin
-        self._execute(cell.loop)
+        try:
+            self._execute(cell.loop)
+        except SystemExit as request:
+            if request.code or not self._in_step:
+                raise
+            self._exited = True  # Its step still counts, as with `break`.
         if self._in_step:
             self._broke = True
             session.finish_step(self._save, last=True)
         elif session.saved_at < session.iteration:  # The limit was lowered in mid-step.
             session.add_checkpoint(self._save(session.iteration))
         remaining = [code for code in (None if self._broke else cell.otherwise, cell.after) if code]
-        if remaining:
+        if remaining and not self._exited:
             self._run_after(remaining)
         return Outcome.STEP_LIMIT if self._at_limit else Outcome.FINISHED
 
@@ -63,7 +68,7 @@ class CellRun:
         if stored := session.claim("variables"):
             variables.restore(stored)
             session.pending = {}  # What the set-up reported is in the first row already.
-            self._broke = stored.meta["broke"]
+            self._broke, self._exited = stored.meta["broke"], stored.meta["exited"]
             session.end_if_stopped()
         session.settle_start()
         while not self._broke and (count is None or session.iteration < count):
@@ -79,9 +84,12 @@ class CellRun:
             text = f"The loop ends at its own count of {count}, before --steps {steps}. Write tune.steps() to use that."
             session.remark("own count", text, "info")
 
+    def _ending(self) -> dict[str, bool]:
+        return {"broke": self._broke, "exited": self._exited}
+
     def _save(self, iteration: int) -> CheckpointRecord:
         assert self._variables
-        packed, self._digests = self._variables.pack({"broke": self._broke})
+        packed, self._digests = self._variables.pack(self._ending())
         return self._session.depot.save_packed(self._session.assignment.trial, iteration, "variables", packed)
 
     def _run_after(self, remaining: list[CodeType]) -> None:
@@ -95,7 +103,7 @@ class CellRun:
             session.report(session.pending, None)
         for code in remaining:
             self._execute(code)
-        packed, digests = self._variables.pack({"broke": self._broke})
+        packed, digests = self._variables.pack(self._ending())
         if digests != self._digests:
             saved = session.depot.save_packed(session.assignment.trial, session.iteration, "variables", packed, False)
             session.add_checkpoint(saved)

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
@@ -10,7 +11,7 @@ from tune_magic.core import limits
 from tune_magic.core.errors import TuneError
 from tune_magic.core.trial import Metrics
 
-_AS_THEY_ARE = frozenset({float, int, bool, type(None)})
+_AS_THEY_ARE = frozenset({float, bool, type(None)})
 
 
 def to_row(reported: Any) -> Metrics:
@@ -40,41 +41,47 @@ def _flatten(reported: Mapping[Any, Any], prefix: str, depth: int, row: Metrics)
         elif isinstance(value, Mapping):
             _flatten(value, f"{name}/", depth + 1, row)
         else:
-            row[name] = _plain(name, value, depth)
+            row[name] = _Value(name).plain(value, depth)
         check_width(row)
 
 
-def _plain(name: str, value: Any, depth: int) -> Any:
-    if type(value) in _AS_THEY_ARE:
-        return value
-    if depth >= limits.NESTING:
-        raise TuneError(f"The metric {name} is nested more than {limits.NESTING} deep.")
-    if isinstance(value, str):
-        _check_length(name, len(value))
-        return str.__str__(value) if type(value) is str else "".join(value)
-    if isinstance(value, list | tuple):
-        _check_length(name, len(value))
-        return [_plain(name, item, depth + 1) for item in value]
-    if isinstance(value, Mapping):
-        return {str(key): _plain(name, item, depth + 1) for key, item in value.items()}
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    if isinstance(value, numbers.Real | Decimal):
-        return float(value)
-    if hasattr(value, "shape") and (hasattr(value, "tolist") or hasattr(value, "numpy")):
-        array = value if hasattr(value, "tolist") else value.numpy()
-        size = math.prod(array.shape)
-        _check_length(name, size)
-        return _plain(name, array.item() if size == 1 else array.tolist(), depth + 1)
-    raise TuneError(
-        f"The metric {name} is a {type(value).__name__}. Report numbers, text, None, or lists and dictionaries of "
-        "those. To keep an object, pass it as checkpoint=."
-    )
+class _Value:
+    """One metric, and how much it has held so far, at whatever depth."""
 
+    def __init__(self, name: str) -> None:
+        self._name, self._size = name, 0
 
-def _check_length(name: str, length: int) -> None:
-    if length > limits.VALUES_PER_METRIC:
+    def plain(self, value: Any, depth: int) -> Any:
+        if type(value) in _AS_THEY_ARE:
+            return value
+        if isinstance(value, int | numbers.Integral):
+            whole = int(value)  # Beyond a float's range, it could be neither ranked nor shown.
+            return whole if abs(whole) <= sys.float_info.max else math.inf if whole > 0 else -math.inf
+        if isinstance(value, numbers.Real | Decimal):
+            return float(value)
+        if depth >= limits.NESTING:
+            raise TuneError(f"The metric {self._name} is nested more than {limits.NESTING} deep.")
+        if isinstance(value, str | list | tuple | Mapping):
+            self._check_room(len(value))
+            self._size += len(value)
+            if isinstance(value, str):
+                return "".join(value)
+            if isinstance(value, Mapping):
+                return {str(key): self.plain(item, depth + 1) for key, item in value.items()}
+            return [self.plain(item, depth + 1) for item in value]
+        if hasattr(value, "shape") and (hasattr(value, "tolist") or hasattr(value, "numpy")):
+            array = value if hasattr(value, "tolist") else value.numpy()
+            size = math.prod(array.shape)
+            self._check_room(size)
+            return self.plain(array.item() if size == 1 else array.tolist(), depth + 1)
         raise TuneError(
-            f"The metric {name} has {length:,} values, and at most {limits.VALUES_PER_METRIC:,} fit in a report. "
-            "Report a summary, and keep the rest in a checkpoint."
+            f"The metric {self._name} is of type {type(value).__name__}. Report numbers, text, None, or lists and "
+            "dictionaries of those. To keep an object, pass it as checkpoint=."
         )
+
+    def _check_room(self, more: int) -> None:
+        if self._size + more > limits.VALUES_PER_METRIC:
+            raise TuneError(
+                f"The metric {self._name} has {self._size + more:,} values or more, and at most "
+                f"{limits.VALUES_PER_METRIC:,} fit in a report. Report a summary, and keep the rest in a checkpoint."
+            )

@@ -37,7 +37,13 @@ def is_installed(path: str) -> bool:
 
 def is_local(name: str) -> bool:
     """Whether the run being worked on has stored this module."""
-    return any(isinstance(finder, StoredModules) and name in finder.modules for finder in sys.meta_path[:1])
+    return any(isinstance(finder, StoredModules) and name in finder.modules for finder in sys.meta_path)
+
+
+def loaded_local() -> dict[str, ModuleType]:
+    """The stored modules that the trial has imported so far."""
+    stored = (name for finder in sys.meta_path if isinstance(finder, StoredModules) for name in finder.modules)
+    return {name: sys.modules[name] for name in stored if name in sys.modules}
 
 
 def remember_source(filename: str, source: str) -> None:

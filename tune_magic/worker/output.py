@@ -7,6 +7,7 @@ the last words of a process that crashed.
 import ctypes
 import faulthandler
 import io
+import mmap
 import os
 import struct
 import sys
@@ -26,6 +27,7 @@ class Spool:
         self._marker = os.open(folder / "position", os.O_RDWR | os.O_CREAT, 0o600)
         saved = os.pread(self._marker, _POSITION.size, 0)
         self._position: int = _POSITION.unpack(saved)[0] if saved else 0
+        self._freed = 0
         self._streams: list[io.TextIOWrapper] = []
         self.lock = threading.Lock()
         """Held from a `read` until its bytes are on their way, to keep them in order."""
@@ -62,14 +64,25 @@ class Spool:
         else:
             data = os.pread(self._file, end - start, start)
         self._position = end
-        if end > _LARGEST:
+        if end - self._freed > _LARGEST and not self._free_up_to(end):
             latest = os.fstat(self._file).st_size
             data += os.pread(self._file, min(latest - end, logs.TAIL), max(end, latest - logs.TAIL))
             os.ftruncate(self._file, 0)
-            self._position = 0
+            self._position = self._freed = 0
         with suppress(OSError):
             os.pwrite(self._marker, _POSITION.pack(self._position), 0)
         return data
+
+    def _free_up_to(self, end: int) -> bool:
+        """Give the disk space back, where the system can. Truncating loses what is written at that very moment."""
+        end -= end % mmap.ALLOCATIONGRANULARITY
+        try:
+            with mmap.mmap(self._file, end - self._freed, offset=self._freed) as used:
+                used.madvise(getattr(mmap, "MADV_REMOVE"))  # noqa: B009 (only Linux has it)
+        except (AttributeError, OSError):
+            return False
+        self._freed = end
+        return True
 
     def close(self) -> None:
         os.close(self._file)

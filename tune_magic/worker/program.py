@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from tune_magic.packing.archive import Archive
+from tune_magic.worker import library_settings
 from tune_magic.worker.cell import CellSource, CompiledCell
 from tune_magic.worker.modules import StoredModule, StoredModules, remember_source
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 ENTRY = "<entry>"
-"""Stored beside the variables: the trainable, the stop function and the objects of the search space."""
+"""Stored beside the variables: the trainable, the stop function, the space's objects, and modules' settings."""
 
 
 class Manifest(TypedDict):
@@ -57,4 +58,14 @@ class StoredProgram:
         entry: dict[str, Any] = variables.pop(ENTRY)
         namespace.update(variables)
         self.import_submodules()
+        library_settings.apply(entry["library_settings"])
+        for (module, name), value in entry["module_values"].items():
+            setattr(importlib.import_module(module), name, value)
         return entry
+
+    def objects(self) -> dict[str, Any]:
+        """Outside any trial: the objects of the search space."""
+        namespace: dict[str, Any] = {"__name__": "__main__"}
+        namespace.update(self._archive.load("variables", namespace))
+        objects: dict[str, Any] = namespace.pop(ENTRY)["objects"]
+        return objects

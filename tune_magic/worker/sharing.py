@@ -1,5 +1,6 @@
 """Which variables hold the same mutable objects, as an optimizer holds its model's parameters."""
 
+import collections
 import enum
 import gc
 import logging
@@ -7,7 +8,9 @@ import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-_NOT_STATE = (type, types.ModuleType, types.FunctionType, types.CodeType, enum.Enum, logging.Logger)
+_NOT_STATE = (type, types.ModuleType, types.CodeType, enum.Enum, logging.Logger)
+_CONTAINERS = (list, dict, set, bytearray, collections.deque)
+_COMPILED_STATE = {"ndarray", "Generator", "RandomState"}
 _MOST_OBJECTS = 200_000
 
 
@@ -16,14 +19,18 @@ def _state_in(values: Iterable[Any], namespace: dict[str, Any]) -> dict[int, Any
     seen = {id(namespace)}
     todo = list(values)
     for value in todo:
-        if id(value) in seen or isinstance(value, _NOT_STATE):
+        if id(value) in seen or issubclass(type(value), _NOT_STATE):
             continue
         seen.add(id(value))
-        is_array = type(value).__name__ == "ndarray"
-        if is_array or isinstance(value, list | dict | set | bytearray) or type(value).__dictoffset__:
+        kind = type(value)
+        if kind is types.FunctionType:
+            # Not its globals, which are looked up by name, nor whatever a library's function holds.
+            todo += (value.__closure__ or ()) if value.__module__ == "__main__" else ()
+            continue
+        if kind.__name__ in _COMPILED_STATE or issubclass(kind, _CONTAINERS) or kind.__dictoffset__:
             found[id(value)] = value
         if len(todo) < _MOST_OBJECTS:
-            todo += [value.base] if is_array else gc.get_referents(value)
+            todo += [value.base] if kind.__name__ == "ndarray" else gc.get_referents(value)
     return found
 
 

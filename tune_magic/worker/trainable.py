@@ -1,17 +1,19 @@
 """Trainables that are classes, and the loop that drives them."""
 
+import os
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from tune_magic.core.events import Outcome
 from tune_magic.core.trial import CheckpointRecord
-from tune_magic.worker import generators, metrics
+from tune_magic.packing.archive import Archive
+from tune_magic.worker import contents, generators, metrics
 from tune_magic.worker.session import Mode, Session
 
-_EXTRAS = ".tune_magic.pickle"
+_EXTRAS = ".tune_magic"
+"""An archive in the checkpoint's folder, with the random generators and what `save_checkpoint` returned."""
 
 
 class Trainable:
@@ -46,7 +48,7 @@ class Trainable:
         raise NotImplementedError
 
     def save_checkpoint(self, checkpoint_dir: str) -> Any:
-        """Write files to the folder. Or return a dictionary, which `load_checkpoint` then gets in its place."""
+        """Write files to the folder. Or return an object, which `load_checkpoint` then gets in its place."""
 
     def load_checkpoint(self, checkpoint: Any) -> None:
         """Read back what `save_checkpoint` saved."""
@@ -68,13 +70,15 @@ def run_class(session: Session, cls: type[Trainable], scratch: Path) -> Outcome:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         returned = instance.save_checkpoint(str(folder))
-        extras = {"generators": generators.capture(), "returned": returned if isinstance(returned, dict) else None}
-        (folder / _EXTRAS).write_bytes(cloudpickle.dumps(extras))
+        is_path = isinstance(returned, str | os.PathLike)
+        extras = {"generators": generators.capture(), "returned": None if is_path else returned}
+        with (folder / _EXTRAS).open("wb") as file:
+            file.writelines(contents.pack_object(extras, session.namespace, share_from=sys.maxsize).file.chunks)
         return session.depot.save_directory(session.assignment.trial, iteration, folder)
 
     try:
         if restored := session.claim("directory"):
-            _restore(instance, restored, session.iteration)
+            _restore(instance, restored, session)
             session.pending = {}
         session.settle_start()
         done = bool(session.row.get("done"))
@@ -91,11 +95,21 @@ def run_class(session: Session, cls: type[Trainable], scratch: Path) -> Outcome:
         instance.cleanup()
 
 
-def _restore(instance: Trainable, folder: Path, iteration: int) -> None:
-    path = folder / _EXTRAS
-    extras = cloudpickle.loads(path.read_bytes()) if path.exists() else {}
-    path.unlink(missing_ok=True)
-    instance.iteration = iteration
+def returned_by_save(folder: Path) -> Any:
+    """Outside any trial: what `save_checkpoint` returned for this checkpoint, or None."""
+    stored = _open_extras(folder)
+    return stored and contents.load_alone(stored, "object")["checkpoint"]["returned"]
+
+
+def _open_extras(folder: Path) -> Archive | None:
+    return Archive(folder / _EXTRAS, folder.joinpath) if (folder / _EXTRAS).exists() else None
+
+
+def _restore(instance: Trainable, folder: Path, session: Session) -> None:
+    stored = _open_extras(folder)
+    extras = contents.resume_object(stored, session.namespace) if stored else {}
+    (folder / _EXTRAS).unlink(missing_ok=True)
+    instance.iteration = session.iteration
     instance.load_checkpoint(str(folder) if extras.get("returned") is None else extras["returned"])
     if extras:
         generators.restore(extras["generators"])

@@ -1,6 +1,5 @@
 """Saving a cell's variables between steps, and putting them back over a set-up that has run again."""
 
-import enum
 import io
 import time
 import types
@@ -13,12 +12,15 @@ from tune_magic.packing.archive import Archive, Packed
 from tune_magic.packing.culprit import find_culprit
 from tune_magic.packing.fingerprint import fingerprint, is_plain_value
 from tune_magic.packing.pickler import Scope
-from tune_magic.worker import contents, generators
+from tune_magic.worker import contents, generators, modules
+from tune_magic.worker.api import TrialContext
+from tune_magic.worker.attachments import Attachments
 from tune_magic.worker.cell import DRAWN
 from tune_magic.worker.sharing import sharing_with
 
 Remark = Callable[[str, str, str], None]
 _WORTH_CACHING = 0.05
+_UNCHANGING = (type(None), bool, int, float, complex, str, bytes, type, types.ModuleType)
 
 
 class Variables:
@@ -36,7 +38,9 @@ class Variables:
         self._namespace, self._version, self._remark = namespace, version, remark
         self._definitions = contents.definitions_in(namespace)
         self._scope = contents.by_name(namespace, self._definitions)
+        self._attachments = Attachments(self._definitions, modules.loaded_local())
         self._keep = None
+        self._asked_for = set(keep or ())
         self._behind: list[str] = []
         if keep is not None:
             self._keep = self._widened(keep)
@@ -67,18 +71,22 @@ class Variables:
             name: value
             for name, value in self._namespace.items()
             if not (name.startswith("__") and name.endswith("__"))
-            and not (isinstance(value, io.IOBase) and value.closed)  # The `f` that a `with` leaves holds nothing.
+            and not (issubclass(type(value), io.IOBase) and value.closed)  # The `f` that a `with` leaves is empty.
         }
-        for owner, definition in self._definitions.items():
-            if isinstance(definition, enum.EnumMeta):
-                continue
-            for name, value in vars(definition).items():
-                is_hook = name.startswith(("__", "_abc_")) or name in ("_fields", "_field_defaults")
-                if not is_hook and not isinstance(value, type) and not hasattr(type(value), "__get__"):
-                    values[f"{owner}.{name}"] = value
-            if any(isinstance(item, list | dict | set) for item in getattr(definition, "__defaults__", None) or ()):
-                values[f"{owner}.__defaults__"] = definition.__defaults__
+        values |= self._attachments.attributes() | self._attachments.delicate()
         return values if self._keep is None else {name: v for name, v in values.items() if name in self._keep}
+
+    def _to_save(self) -> dict[str, Any]:
+        """A delicate value is left alone unless the loop has changed it, or a variable is that very object."""
+        values, delicate = self._current(), self._attachments.delicate()
+        held = {id(v) for name, v in values.items() if name not in delicate and not isinstance(v, _UNCHANGING)}
+        return {
+            name: value
+            for name, value in values.items()
+            if name not in delicate
+            or (id(value) in held and self._baseline.get(name) is not None)
+            or self._digest(value) != self._baseline.get(name)
+        }
 
     def _digest(self, value: Any) -> str | None:
         try:
@@ -88,8 +96,8 @@ class Variables:
 
     def pack(self, loop: dict[str, Any]) -> tuple[Packed, dict[str, str]]:
         """The checkpoint, and a digest for each variable in it."""
-        values = self._current()
-        for name in sorted((self._keep or set()) - values.keys() - self._namespace.keys()):
+        values = self._to_save()
+        for name in sorted(self._asked_for - values.keys() - self._namespace.keys()):
             hint = did_you_mean(name, self._namespace)
             raise TuneError(f"keep= names {name}, which is not a variable at the end of the step.{hint}")
         # Large, steady values go first: a segment's bytes depend on those before it, and equal bytes are stored once.
@@ -111,11 +119,15 @@ class Variables:
             "support": stream.uses_namespace,
             "version": self._version,
             "baseline": self._baseline,
+            "defined": [
+                name for name in values if name in self._definitions and self._definitions[name] is values[name]
+            ],
             "unsaved": sorted({*left_out, *still_unsaved}),
             **loop,
         }
         digests = {name: segment.digest for name, segment in stream.segments.items()}
-        return archive.pack(sections, meta), digests | {"": "".join(piece.digest for piece in stream.buffers)}
+        packed = archive.pack(sections, meta)
+        return packed, digests | {"": "".join(piece.digest for pieces in stream.buffers for piece in pieces)}
 
     def _support(self, saved: Collection[str]) -> dict[str, Any]:
         """What `load()` needs besides the saved values, for their code to run."""
@@ -136,14 +148,21 @@ class Variables:
                 )
                 culprit = find_culprit(name, values[name], self._scope)
                 text = f"The variable {name} cannot be saved in checkpoints: {culprit}. After a resume it {fate}."
+                saved = {other: v for other, v in values.items() if other not in left_out and other.isidentifier()}
+                if name in self._baseline and (shared := sharing_with([values[name]], saved, self._namespace)):
+                    text += f" It then works on the set-up's {', '.join(sorted(shared))}, not on what is restored."
                 self._remark(f"unsaved {name}", text, "warning")
 
     def restore(self, stored: Archive) -> None:
         meta, fresh = stored.meta, self._current()
         updated = meta["version"] != self._version
-        values = stored.load("values", self._namespace, self._definitions)
+        values = contents.resume(stored, self._namespace, self._definitions)
         overridden, taken, replaced = [], [], []
         for name, value in values.items():
+            if name in meta["defined"] and name in fresh:
+                continue  # The code now in force, even where it has become another kind of thing.
+            if type(fresh.get(name)) is TrialContext:
+                continue  # It describes this attempt.
             before = meta["baseline"].get(name)
             if name in fresh and self._baseline[name] != before:  # The set-up now gives it another value.
                 is_plain = is_plain_value(fresh[name])
@@ -157,13 +176,17 @@ class Variables:
                 self._baseline[name] = before
             if name in fresh:
                 replaced.append(fresh.pop(name))
-            contents.assign(self._namespace, self._definitions, name, value)
+            if name.isidentifier():
+                self._namespace[name] = value
+            else:
+                self._attachments.assign(name, value)
         for name in meta["baseline"].keys() - values.keys() - set(meta["unsaved"]):
-            if name in fresh and "." not in name and not updated:  # The loop deleted it.
+            if name in fresh and name.isidentifier() and not updated:  # The loop deleted it.
                 del self._namespace[name], fresh[name]
         self._tell("overridden", overridden, _OVERRIDDEN, "warning")
         self._tell("taken", taken, _TAKEN, "info")
-        left_behind = {name: value for name, value in fresh.items() if name not in values}
+        told = {*values, *meta["unsaved"]}
+        left_behind = {name: value for name, value in fresh.items() if name.isidentifier() and name not in told}
         self._tell("parted", sharing_with(replaced, left_behind, self._namespace), _PARTED, "warning")
         generators.restore(stored.load("generators", {}))
 

@@ -3,7 +3,7 @@
 import os
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -69,6 +69,8 @@ class World:
         sys.path[:] = [os.path.normpath(context.cwd / path) for path in context.spec.program.paths] + origin.path
         finder: Any = self.program.modules
         sys.meta_path.insert(0, finder)
+        # An earlier trial may have imported an installed package, such as `datasets`, that a local one now hides.
+        hidden = {name: sys.modules.pop(name) for name in _loaded_under(self.program.modules.modules)}
         main, before = sys.modules["__main__"], set(sys.modules)
         module = sys.modules["__main__"] = types.ModuleType("__main__")
         ReadWatch.active = self.watch
@@ -78,8 +80,13 @@ class World:
             for path in modules.forget_local(sys.modules.keys() - before):
                 self.watch.saw(path, writing=False)
             ReadWatch.active = None
-            sys.modules["__main__"] = main
+            sys.modules.update(hidden, __main__=main)
             sys.meta_path.remove(finder)
+
+
+def _loaded_under(packages: Collection[str]) -> list[str]:
+    clashes = sys.modules.keys() & packages
+    return [name for name in sys.modules if name.partition(".")[0] in clashes] if clashes else []
 
 
 def _name_of(filename: str) -> str:
