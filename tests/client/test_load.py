@@ -1,0 +1,119 @@
+"""`Trial.load()`."""
+
+import shutil
+
+import pytest
+
+from tests.support.trials import finish, start
+from tune_magic import ExperimentFailed, TuneError
+
+PEAK_AT_TWO = "for step in tune.steps(5): tune.report(score=-abs(step - 1))"
+
+
+def test_the_best_model_works_in_a_fresh_kernel_with_its_local_module_gone(notebook, kernel, tmp_path, monkeypatch):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/layers.py").write_text("class Shift:\n    def __call__(self, x): return x + 1000")
+    monkeypatch.syspath_prepend(tmp_path / "lib")
+    notebook.run("""
+        import numpy as np, os.path
+        from layers import Shift
+        SCALE = 10
+        def prepare(x):
+            return np.asarray(x) * SCALE
+        class Base:
+            def predict(self, x):
+                return Shift()(prepare(x) * self.weight + bias).tolist()
+    """)
+    body = """
+        class Model(Base):
+            weight = 0
+            def __init__(self):
+                self.shift = Shift()
+        gain, bias, model = tune.grid_search([1, 2]), 0.5, Model()
+        for step in tune.steps(2{keep}):
+            model.weight += gain
+            tune.report(score=model.weight)
+    """
+    for keep in ("", ", keep=['model']"):
+        finish(notebook, "--max score", body.format(keep=keep))
+    shutil.rmtree(tmp_path / "lib")
+
+    kernel.run("import tune_magic")
+
+    for run in (2, 1):
+        assert kernel.value(f"tune_magic.get_experiment('demo@{run}').best.load().model.predict([1])") == [1040.5]
+    assert kernel.value("'SCALE' in globals() or 'ray' in __import__('sys').modules") is False
+
+
+@pytest.mark.torch
+def test_tensors_saved_under_a_gpus_name_load_where_there_is_none(notebook, kernel):
+    """No GPU is used: the trial stores its tensors under a CUDA device's name, which is all that differs on disk."""
+    demo = finish(
+        notebook,
+        "--fresh-process",
+        """
+        import torch
+        from tune_magic.packing import tensors
+        tensors.device_of = lambda storage: "cuda:7"
+        class Net(torch.nn.Linear):
+            pass
+        model = Net(1, 1, bias=False)
+        for step in tune.steps(1):
+            torch.nn.init.constant_(model.weight, 3)
+            tune.report(weight=model.weight, half=torch.tensor(0.5, dtype=torch.bfloat16), count=torch.tensor(2))
+        """,
+    )
+    assert demo.trials[0].last_result == {"weight": 3.0, "half": 0.5, "count": 2, "training_iteration": 1}
+    assert b"cuda:7" in demo.trials[0].checkpoints[-1].path.read_bytes()
+
+    kernel.run("import os, tune_magic; os.environ['CUDA_VISIBLE_DEVICES'] = ''")
+    kernel.run("model = tune_magic.get_experiment('demo').trials[0].load().model; import torch")
+
+    assert kernel.value("(model.weight.device.type, model(torch.ones(1)).item())") == ("cpu", 3.0)
+
+
+def test_load_gives_the_newest_the_best_or_a_kept_iteration(notebook):
+    (trial,) = finish(notebook, "--max score --checkpoint-freq 1", PEAK_AT_TWO).trials
+
+    assert [saved.iteration for saved in trial.checkpoints] == [2, 4, 5]
+    assert [trial.load(which).step for which in ("last", "best", 4)] == [4, 1, 3]
+    with pytest.raises(TuneError, match=r"a kept checkpoint \(2, 4, 5\), not 3"):
+        trial.load(3)
+    with pytest.raises(AttributeError, match=r"no variable stepp\. Did you mean step\?"):
+        _ = trial.load().stepp
+
+
+def test_a_damaged_checkpoint_gives_way_to_an_older_one_under_a_warning(notebook):
+    (trial,) = finish(notebook, "--checkpoint-freq 1", PEAK_AT_TWO).trials
+    older, newest = (saved.path for saved in trial.checkpoints)
+    newest.write_bytes(newest.read_bytes()[:-1])
+
+    with pytest.warns(UserWarning, match=r"Loaded iteration 4 .* iteration 5 is damaged"):
+        assert trial.load().step == 3
+    older.unlink()
+    with pytest.raises(TuneError, match="Every checkpoint of trial 0 is damaged"):
+        trial.load()
+
+
+def test_a_checkpoint_older_than_the_last_result_warns(notebook):
+    demo = start(notebook, "--checkpoint-freq 2", "for step in tune.steps(9): tune.report(x=1 / (3 - step))")
+    with pytest.raises(ExperimentFailed):
+        demo.wait()
+
+    with pytest.warns(UserWarning, match=r"Loaded iteration 2 .* last result is from iteration 3"):
+        assert demo.trials[0].load().step == 1
+
+
+def test_a_trial_with_no_checkpoint_says_how_to_get_one(notebook):
+    (trial,) = finish(notebook, "", "tune.report(x=1)").trials
+
+    with pytest.raises(TuneError, match=r"has no checkpoint. To get them, train in `for i in tune.steps\(\):`"):
+        trial.load()
+
+
+def test_a_config_gives_back_the_objects_that_were_chosen(notebook):
+    notebook.run("FACTOR = 3\ndef triple(x): return FACTOR * x")
+
+    (trial,) = finish(notebook, "", "f = tune.grid_search([triple])\ntune.report(y=f(1))").trials
+
+    assert trial.config["f"](2) == 6

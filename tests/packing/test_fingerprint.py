@@ -1,0 +1,73 @@
+"""A fingerprint changes with an object's content, and with nothing else."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tune_magic.packing.fingerprint import fingerprint
+from tune_magic.packing.pickler import Scope
+
+
+def fingerprint_of(source):
+    namespace = {"__name__": "__main__"}
+    exec(f"import numpy as np, pandas as pd\n{source}", namespace)
+    return fingerprint(namespace["x"], Scope([namespace])).whole
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("x = 1", "x = 1.0"),
+        ("x = [1, 2]", "x = (1, 2)"),
+        ("x = np.zeros(4)", "x = np.zeros((2, 2))"),
+        ("x = np.zeros(10**6)", "x = np.zeros(10**6); x[654321] = 1e-300"),
+        ("x = np.eye(4)[::2, ::2]", "x = np.eye(4)[::2, 1::2]"),
+        ("x = pd.DataFrame({'a': ['p', 'q']})", "x = pd.DataFrame({'a': ['p', 'r']})"),
+        ("def x(): return 1", "def x(): return 2"),
+        ("def x(a=1): pass", "def x(a=2): pass"),
+        ("def x(*, a=1, b): pass", "def x(*, a, b=1): pass"),
+        ("x = (lambda n: lambda: n)(1)", "x = (lambda n: lambda: n)(2)"),
+        ("class C:\n def f(self): return 1\nx = C()", "class C:\n def f(self): return 2\nx = C()"),
+        ("x = np.random.default_rng(0)", "x = np.random.default_rng(0); x.random()"),
+    ],
+)
+def test_a_change_shows(one, other):
+    assert fingerprint_of(one) == fingerprint_of(one) != fingerprint_of(other)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("def x(a): return a + 1", "\n\ndef x(a):\n    # Why.\n    return (a +\n 1)"),
+        ("x = {1, 9, 17}", "x = {17, 9, 1}"),
+        ("x = ['ab', 'ab']", "x = ['ab', ''.join('ab')]"),
+        ("x = np.eye(4)[::2, ::2]", "x = np.eye(2)"),
+    ],
+)
+def test_layout_and_identity_do_not_show(one, other):
+    assert fingerprint_of(one) == fingerprint_of(other)
+
+
+def test_it_is_the_same_in_every_process():
+    script = """
+import dataclasses, enum, pandas
+from tune_magic.packing.fingerprint import fingerprint
+from tune_magic.packing.pickler import Scope
+class Kind(enum.Enum):
+    A = "a"
+@dataclasses.dataclass
+class Config:
+    words: frozenset = frozenset("abcdefg")
+    def has(self, word):
+        return word in {"p", "q", "r", "s"}
+x = Config(), set(Kind), pandas.DataFrame({"text": list("abc"), "kind": pandas.Categorical(list("xyx"))})
+print(fingerprint(x, Scope([globals()])).whole)
+"""
+    printed = {
+        subprocess.check_output([sys.executable, "-c", script], env={**os.environ, "PYTHONHASHSEED": seed})
+        for seed in "12"
+    }
+
+    assert len(printed) == 1

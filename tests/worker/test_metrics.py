@@ -1,0 +1,64 @@
+"""What a report may hold."""
+
+import decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tune_magic import TuneError
+from tune_magic.core import limits
+from tune_magic.worker.metrics import to_row
+
+
+@pytest.mark.parametrize(
+    ("given", "stored"),
+    [
+        (np.float16(0.5), 0.5),
+        (np.float64(0.5), 0.5),
+        (np.uint64(2**64 - 1), 2**64 - 1),
+        (np.False_, False),
+        (np.str_("a"), "a"),
+        (np.array([[2]]), 2),
+        (pd.Series([1.0, 2.0]), [1.0, 2.0]),
+        (decimal.Decimal("0.25"), 0.25),
+        ((1, {2: None}), [1, {"2": None}]),
+        pytest.param(-(10**400), float("-inf"), id="beyond a float"),
+    ],
+)
+def test_a_value_becomes_its_plain_counterpart(given, stored):
+    (value,) = to_row({"metric": given}).values()
+
+    assert (type(value), value) == (type(stored), stored)
+
+
+def test_a_row_does_not_change_with_the_list_that_was_reported():
+    losses = [1]
+    row = to_row({"losses": losses})
+
+    losses.append(2)
+
+    assert row == {"losses": [1]}
+
+
+def endless(container):
+    container.update(inner=container) if isinstance(container, dict) else container.append(container)
+    return container
+
+
+@pytest.mark.parametrize(
+    ("reported", "message"),
+    [
+        (0.5, "Metrics need names"),
+        ({"model": object()}, "The metric model is of type object. .* pass it as checkpoint="),
+        (dict.fromkeys(range(limits.METRICS_PER_REPORT + 1), 0), "at most 10,000 metrics"),
+        ({"text": "x" * (limits.VALUES_PER_METRIC + 1)}, "The metric text has 100,001 values"),
+        ({"image": np.broadcast_to(0, (10**6, 10**6))}, "The metric image has 1,000,000,000,000 values"),
+        ({"table": [[0] * 10**4] * 10**4}, "The metric table has .* at most 100,000"),
+        (endless({}), "nested more than 32 deep"),
+        ({"list": endless([])}, "nested more than 32 deep"),
+    ],
+)
+def test_what_does_not_fit_is_refused_by_name(reported, message):
+    with pytest.raises(TuneError, match=message):
+        to_row(reported)
