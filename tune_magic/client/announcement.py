@@ -4,7 +4,7 @@ import time
 
 from tune_magic.core.quantities import plural
 from tune_magic.core.rerun import Action
-from tune_magic.core.run import RunRecord, RunState
+from tune_magic.core.run import Hold, RunRecord, RunState
 from tune_magic.link.wire import Message
 
 
@@ -19,28 +19,37 @@ def announce(name: str, reply: Message, before: RunRecord | None, state: RunStat
         return f"{started}, as a new run: {reply['why']}. The last one is {fate} as {name}@{run - 1}."
     if action is Action.SHOW:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(before.finished if before else None))
-        if state is RunState.FAILED:
-            return (
-                f"{name}: run {run} failed on {when}, and nothing has changed. Resume it, or add --new to run it anew."
-            )
-        return f"{name}: run {run} finished on {when}, and nothing has changed. Add --new to run it anew."
+        ending, advice = _ending(before, state)
+        return f"{name}: run {run} {ending} on {when}, and nothing has changed. {advice} --new to run it anew."
     effects = _effects(reply)
     if action is Action.UPDATE:
         return f"{name}: updated run {run}: {'; '.join([reply['why'], *reply['limits'], *effects])}."
     if reply["limits"]:
         return f"{name}: applied to run {run}: {'; '.join([*reply['limits'], *effects])}."
     if state in (RunState.INTERRUPTED, RunState.PAUSED):
-        return f"{name}: resumed run {run}, which was {state.lower()}."
-    return f"{name}: attached to run {run}, which is running."
+        where = f", on {reply['moved']}" if reply["moved"] else ""
+        return f"{name}: resumed run {run}, which was {state.lower()}{where}."
+    return f"{name}: {'; '.join([f'attached to run {run}, which is running', *effects])}."
+
+
+def _ending(run: RunRecord | None, state: RunState | None) -> tuple[str, str]:
+    """How the run ended, and the start of a sentence about what can be done."""
+    if state is RunState.FAILED:
+        return "failed", "Resume it, or add"
+    if run and run.hold is Hold.KILLED:
+        return "was killed", "Resume it, or add"
+    if run and run.hold is Hold.BUDGET:
+        return "finished its time budget", "Raise --time-budget to go on, or add"
+    return "finished", "Add"
 
 
 def _effects(reply: Message) -> list[str]:
     had, total, revived = reply["had"], reply["total"], reply["revived"]
-    effects = []
+    effects = [f"moved to {reply['moved']}"] if reply["moved"] else []
     if total > had:
         effects.append(f"{plural(had, 'trial')} kept, {total - had:,} added")
     elif total < had:
-        effects.append(f"{plural(total, 'trial')} kept, {had - total:,} not yet started dropped")
+        effects.append(f"{plural(total, 'trial')} kept, {had - total:,} dropped before starting")
     elif any(limit.startswith("samples") for limit in reply["limits"]):
         effects.append(f"{plural(had, 'trial')} kept, as all have started")
     for state, verb in (("DONE", "continued"), ("FAILED", "retried"), ("KILLED", "resumed"), ("PAUSED", "resumed")):

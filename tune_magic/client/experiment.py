@@ -125,8 +125,13 @@ class Experiment:
 
     def pause(self) -> None:
         """Start no more trials, and have the running ones finish their step, checkpoint and stop."""
-        self._handle.command("pause")
-        waiting.wait_for_pause(self._has_running_trials)
+        if not self._is_over():
+            self._handle.command("pause")
+            waiting.wait_for_pause(self._has_running_trials)
+
+    def _is_over(self) -> bool:
+        """A pause that was stored for such a run would hold up a later `extend` or `retry`."""
+        return self.state in (RunState.DONE, RunState.FAILED)
 
     def _has_running_trials(self) -> bool:
         with self._handle.view() as view:
@@ -143,7 +148,8 @@ class Experiment:
 
     def kill(self) -> None:
         """End every unfinished trial now. They keep their results and checkpoints."""
-        self._handle.command("kill")
+        if self.state is not RunState.DONE:
+            self._handle.command("kill")
 
     def retry(self) -> None:
         """Run the failed trials again, from their checkpoints."""

@@ -39,7 +39,7 @@ def progress_line(view: RunView) -> str:
     if (best := view.best()) and (metric := run.spec.settings.metric):
         so_far = "" if view.state is RunState.DONE else " so far"
         line += f", best{so_far} {metric}={best.latest[metric]:.6g} (trial {best.id})"
-    if view.state is RunState.PAUSED:
+    if view.state is RunState.PAUSED and run.reason:
         line += f" ({run.reason})"
     elif view.state is RunState.RUNNING and counts[PENDING] and not counts[RUNNING] and run.waiting:
         line += f" ({run.waiting})"

@@ -1,13 +1,13 @@
 """The distributions that a search space is written with. Names and bounds are Ray Tune's."""
 
 import math
-import numbers
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import islice
-from typing import Any, cast
+from typing import Any, NoReturn
 
-from tune_magic.core import limits
+from tune_magic.core import limits, plain, quantities
 from tune_magic.core.errors import DeclarationError
 
 
@@ -24,20 +24,32 @@ class Distribution:
     def __repr__(self) -> str:
         return f"tune.{self.kind}({', '.join(map(repr, self.args))})"
 
+    def _refuse_use(self, *_: Any) -> NoReturn:
+        raise TypeError(
+            f"{self!r:.80} is a distribution here, not a value. It becomes one only where it is written in a plain "
+            "%%tune cell, or as an entry of a search space. Draw it there, and pass the value on."
+        )
+
+    __float__ = __int__ = __index__ = __neg__ = __round__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_use
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __pow__ = _refuse_use
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rpow__ = _refuse_use
+
 
 def _number(call: str, value: Any, whole: bool) -> float:
     if isinstance(value, Distribution):
         raise DeclarationError(f"{call}: a bound cannot be another distribution. Use tune.sample_from.")
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+    if not quantities.is_finite(value):
         raise DeclarationError(f"{call}: {value!r} is not a finite number.")
     if whole and not float(value).is_integer():
         raise DeclarationError(f"{call}: {value!r} is not a whole number. For fractions, use tune.uniform.")
-    return int(cast(float, value)) if whole else float(value)
+    return int(value) if whole else float(value)
 
 
 def multiples(lower: float, upper: float, q: float) -> tuple[int, int]:
     """The least and greatest `n` for which `n * q` is in range, forgiving float error."""
-    return math.ceil(lower / q - 1e-9), math.floor(upper / q + 1e-9)
+    low, high, step = (Fraction(repr(number)) for number in (lower, upper, q))
+    slack = 0 if isinstance(q, int) else Fraction(1, 10**9)
+    return math.ceil(low / step - slack), math.floor(high / step + slack)
 
 
 def _ranged(kind: str, name: str | None, *given: Any) -> Distribution:
@@ -52,7 +64,7 @@ def _ranged(kind: str, name: str | None, *given: Any) -> Distribution:
         if step[0] <= 0:
             raise DeclarationError(f"{call}: the step q must be above 0.")
         first, last = multiples(lower, upper, step[0])
-        if first > last:
+        if first > last or ("log" in kind and last < 1):
             raise DeclarationError(f"{call}: no multiple of {step[0]} lies between the bounds.")
     return Distribution(kind, (lower, upper, *step), name)
 
@@ -61,9 +73,9 @@ def _listed(kind: str, name: str | None, values: Any) -> Distribution:
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise DeclarationError(f"{kind} takes a list of options, such as tune.{kind}([16, 32]), not {values!r}.")
     if isinstance(values, set | frozenset):
-        values = sorted(values, key=repr)  # A set's order differs between processes.
+        values = sorted(values, key=plain.steady_repr)  # A set's order differs between processes.
     most = limits.TRIALS_PER_RUN
-    too_many = isinstance(values, Sized) and len(values) > most
+    too_many = isinstance(values, range) and bool(values[most:])
     options = () if too_many else tuple(islice(values, most + 1))
     if too_many or len(options) > most:
         raise DeclarationError(f"{kind} takes at most {most:,} options. For a range, use tune.randint.")

@@ -7,12 +7,14 @@ from tune_magic.core.ledger import Ledger
 from tune_magic.core.trial import FAILED, TrialRecord
 
 FIRST_TRIALS = 5
+STOP_RULE_NOTICE = "stop rule"
 _PATIENCE = 3
 
 
 def watch_objective(ledger: Ledger, trial: TrialRecord) -> None:
     """Look for the objective in a new row. It may rightly come late, so only a clear typo halts here."""
     metric = ledger.settings.metric
+    _check_stop_rules(ledger, trial, finished=False)
     if metric is None or metric == "training_iteration" or isinstance(trial.row.get(metric), int | float):
         ledger.run.objective_seen = ledger.changes.run = True
         ledger.withdraw_notice("objective")
@@ -24,9 +26,24 @@ def watch_objective(ledger: Ledger, trial: TrialRecord) -> None:
 
 def require_objective(ledger: Ledger, finished: TrialRecord) -> None:
     run, metric = ledger.run, ledger.settings.metric
+    _check_stop_rules(ledger, finished, finished=True)
     if metric and not run.objective_seen and not run.overruled:
         ledger.withdraw_notice("objective")
         ledger.halt(_missing_objective(metric, finished))
+
+
+def _check_stop_rules(ledger: Ledger, trial: TrialRecord, finished: bool) -> None:
+    """A rule about a metric that nothing reports would never end a trial."""
+    for rule in ledger.settings.stop:
+        unseen = rule.metric not in trial.latest and rule.metric != "training_iteration"
+        if unseen and (finished or any(_is_typo(rule.metric, name) for name in trial.latest)):
+            hint = did_you_mean(rule.metric, trial.latest)
+            if STOP_RULE_NOTICE not in ledger.run.notices:
+                text = f"The stop rule {rule} needs {rule.metric}, which trial {trial.id} has not reported.{hint}"
+                ledger.notice(STOP_RULE_NOTICE, text)
+            return
+    if finished:
+        ledger.withdraw_notice(STOP_RULE_NOTICE)
 
 
 def _is_typo(metric: str, reported: str) -> bool:

@@ -86,7 +86,9 @@ def _from_zero(value: Any) -> int:
     return quantities.count(value, least=0)
 
 
-def _as_given(value: Any) -> Any:
+def _folder(value: Any) -> Any:
+    if value == "":  # As from an empty variable. Taking the default instead would hide that.
+        raise ValueError("a folder's path")
     return value
 
 
@@ -104,7 +106,7 @@ _TABLE = (
     Option("time_budget", "TIME", _duration, "running time for the whole run: 90s, 10m, 2h", ("time_budget_s",)),
     Option("trial_timeout", "TIME", _duration, "running time for one trial"),
     Option("stall_timeout", "TIME", _duration, "longest time that a trial may go without reporting"),
-    Option("search", "NAME", _one_of(*SEARCHERS), "how configs are chosen (default random)"),
+    Option("search", "NAME", _one_of(*SEARCHERS), "how configs are chosen (default random)", ("search_alg",)),
     Option("scheduler", "NAME", _one_of(*SCHEDULERS), "which trials go on (default fifo: all)"),
     Option("cpus", "N", quantities.amount, "CPUs per trial (default 1)", ("cpu", "num_cpus"), keyword=False),
     Option("gpus", "N", quantities.amount, "GPUs per trial; may be a fraction", ("gpu", "num_gpus"),
@@ -123,7 +125,8 @@ _TABLE = (
     Option("seed", "N", _from_zero, "fixes the draws and each trial's random generators"),
     Option("address", "ADDRESS", _text, "a Ray cluster: host:port, auto or ray://… (default: embedded Ray)"),
     Option("runtime_env", "VARIABLE", _dictionary, "a Ray runtime_env for the trials", variable=True),
-    Option("store", "FOLDER", _as_given, "where experiments are kept (default $TUNE_MAGIC_STORE or tune_results)"),
+    Option("store", "FOLDER", _folder, "where experiments are kept (default $TUNE_MAGIC_STORE or tune_results)",
+           ("storage_path", "local_dir")),
     Option("fresh_process", None, _switch, "never reuse a worker process (the default for GPU trials)"),
     Option("run", "VARIABLE", _text, "run this function or Trainable class instead of the cell", keyword=False),
     Option("space", "VARIABLE", _text, "the search space for --run", keyword=False),
@@ -146,6 +149,8 @@ def read_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
             hint = hint or did_you_mean(key, (option.name for option in _TABLE if option.keyword))
             raise DeclarationError(f"tune.run has no option {key}.{hint}")
         if value is not None:
+            if option.name in values:
+                raise DeclarationError(f"{option.name} is given twice, once by another name.")
             values[option.name] = option.read(value, key)
     return values
 
@@ -165,6 +170,7 @@ def check_name(name: Any) -> str:
     allowed = all(c in "_-. " or unicodedata.category(c)[0] in "LMN" for c in name)
     if not allowed or name[0] in ".- " or name[-1] in ". ":
         hint = " To choose the folder, use --store." if "/" in name or "\\" in name else ""
+        hint = hint or (" A cell always goes with the newest run, so leave out the @." if "@" in name else "")
         raise DeclarationError(
             f"{name!r} cannot name an experiment. Use letters, digits, _, - and inner dots or spaces.{hint}"
         )
@@ -177,7 +183,7 @@ def split_run(reference: Any) -> tuple[str, int | None]:
     """`mlp@2` as `("mlp", 2)`, and `mlp` as `("mlp", None)`."""
     if isinstance(reference, str) and "@" in reference:
         name, _, run = reference.rpartition("@")
-        if not run.isdecimal() or not 1 <= int(run) < 2**31:
+        if not run.isdecimal() or len(run) > 10 or not 1 <= int(run) < 2**31:
             raise DeclarationError(f"{reference!r} names no run. Write {name}@2 for the second run of {name}.")
         return check_name(name), int(run)
     return check_name(reference), None

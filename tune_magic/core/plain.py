@@ -1,7 +1,9 @@
 """Configs as JSON. Tuples keep their type, and other objects appear as labels, so viewing needs no pickle."""
 
+import ast
 import re
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 SCALARS = (type(None), bool, int, float, str)
@@ -53,11 +55,42 @@ def is_plain(value: Any, scalars: tuple[type, ...] = SCALARS, containers: tuple[
 
 def label(value: Any) -> str:
     """A short name for any object, the same in every process."""
-    name = getattr(value, "__name__", None)
-    if isinstance(name, str):
-        return name
-    text = " ".join(re.sub(r"( object)? at 0x[0-9a-fA-F]+|__main__\.", "", repr(value)).split())
+    text = steady_repr(value)
     return text if len(text) <= _LABEL_WIDTH else text[: _LABEL_WIDTH - 1] + "…"
+
+
+def steady_repr(value: Any, depth: int = 4) -> str:
+    """`repr`, without what differs between processes: addresses, and the order of sets."""
+    kind = type(value)
+    if kind in (list, tuple, dict, set, frozenset) and value:
+        return _container_repr(value, depth - 1) if depth else "…"
+    try:
+        name = getattr(value, "__name__", None)
+        text = name if isinstance(name, str) else repr(value)
+    except Exception:
+        return kind.__name__
+    text = " ".join(re.sub(r"( object)? at 0x[0-9a-fA-F]+|__main__\.", "", text).split())
+    return re.sub(r"\{[^{}]*\}", lambda braces: _in_order(braces[0]), text)
+
+
+def _container_repr(value: Any, depth: int) -> str:
+    if isinstance(value, set | frozenset):
+        return "{" + ", ".join(sorted(steady_repr(item, depth) for item in value)) + "}"
+    items = [steady_repr(item, depth) for item in islice(value, _LABEL_WIDTH)]
+    if isinstance(value, dict):
+        pairs = (f"{key}: {steady_repr(item, depth)}" for key, item in zip(items, value.values(), strict=False))
+        return "{" + ", ".join(pairs) + "}"
+    return f"[{', '.join(items)}]" if isinstance(value, list) else f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+def _in_order(braces: str) -> str:
+    if re.match(r"\{'[^']*': ", braces):
+        return braces
+    try:
+        literal = ast.parse(braces, mode="eval").body
+    except (SyntaxError, ValueError):
+        return "{…}"  # It may be a set, and there is no telling where its items end.
+    return "{" + ", ".join(sorted(map(ast.unparse, literal.elts))) + "}" if isinstance(literal, ast.Set) else braces
 
 
 def encode(value: Any) -> Any:

@@ -11,6 +11,14 @@ _SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
 _AMOUNT = r"(\d[\d_]*\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*([a-z]*)"
 
 
+def is_finite(value: Any) -> bool:
+    """Whether it is a real number, and one that leaves room for arithmetic."""
+    try:
+        return isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(float(value)) < 1e300
+    except OverflowError:
+        return False
+
+
 def number(value: Any, expected: str = "a number") -> float:
     if isinstance(value, str):
         text = value.strip()
@@ -22,7 +30,7 @@ def number(value: Any, expected: str = "a number") -> float:
                 break
             except ValueError:
                 continue
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not -1e300 < float(value) < 1e300:
+    if not is_finite(value):
         raise ValueError(expected)
     return int(value) if isinstance(value, numbers.Integral) else float(value)
 

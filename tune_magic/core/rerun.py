@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from enum import Enum
+from typing import Any
 
-from tune_magic.core import quantities
+from tune_magic.core import plain, quantities
 from tune_magic.core.control import merged_settings
 from tune_magic.core.errors import DeclarationError
+from tune_magic.core.plain import Opaque
 from tune_magic.core.run import RunRecord, RunState
 from tune_magic.core.space import identity
 from tune_magic.core.spec import Ingredient, Settings, Spec
@@ -35,9 +37,10 @@ def decide(run: RunRecord | None, given: Spec, changed_files: Sequence[str], new
         return Plan(Action.NEW)
     if new:
         return Plan(Action.NEW, "a new run was asked for")
-    fixed = _changed_fixed_settings(run.spec.settings, given.settings)
+    fixed = _changed_fixed_settings(run, given.settings)
     code = _changed(run.spec, given, "code") + _changed(run.spec, given, "value") + _changed_space(run.spec, given)
-    data = _changed(run.spec, given, "data") + [f"the file {path}" for path in changed_files]
+    variables, files = _changed(run.spec, given, "data"), [f"the file {path}" for path in changed_files]
+    data = variables + files
     limits = _changed_limits(run, given.settings)
     finished = run.state in (RunState.DONE, RunState.FAILED)
     if update and fixed:
@@ -52,10 +55,11 @@ def decide(run: RunRecord | None, given: Spec, changed_files: Sequence[str], new
     if fixed or code or (data and finished):
         return Plan(Action.NEW, f"{_listed(fixed + code + data)} changed")
     if data:
+        stored, read = "with its stored data", "with files as they now are"
+        how = " and ".join([stored] * bool(variables) + [read] * bool(files))
         warning = (
-            f"{_listed(data)} changed, but run {run.number} goes on with its stored data"
-            + (" (files are read as they now are)" if changed_files else "")
-            + ". Add --new for a new run on the new data, or --update to switch this one to it."
+            f"{_listed(data)} changed, but run {run.number} goes on {how}. "
+            "Add --new for a new run on the new data, or --update to switch this one to it."
         )
         return Plan(Action.CONTINUE, limits=limits, warning=warning)
     return Plan(Action.SHOW if finished and not limits else Action.CONTINUE, limits=limits)
@@ -68,28 +72,45 @@ def _listed(names: list[str]) -> str:
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
-def _changed_fixed_settings(old: Settings, new: Settings) -> list[str]:
+def _changed_fixed_settings(run: RunRecord, new: Settings) -> list[str]:
+    old = run.spec.settings
     differences = {
         "the objective": (old.metric, old.mode) != (new.metric, new.mode),
         "the search": old.search != new.search,
         "the scheduler": old.scheduler != new.scheduler,
-        "the seed": new.seed is not None and new.seed != old.seed,
+        # Writing down the seed that was chosen changes nothing. Taking a seed away asks for other draws.
+        "the seed": new.seed not in (old.seed, run.declared.seed),
     }
     return [name for name, differs in differences.items() if differs]
 
 
 def _changed(old: Spec, new: Spec, kind: Ingredient) -> list[str]:
     before, after = (spec.program.fingerprints.get(kind, {}) for spec in (old, new))
-    edited = [name for name in after if name in before and before[name] != after[name]]
-    # Names come and go with an edit elsewhere, which is then the thing to name.
-    return edited or sorted(before.keys() ^ after.keys())
+    # Names come and go with an edit to the code or the space, which is then the thing to name.
+    explained = _edited(old, new, "code") or _changed_space(old, new)
+    return _edited(old, new, kind) + ([] if explained else sorted(before.keys() ^ after.keys()))
+
+
+def _edited(old: Spec, new: Spec, kind: Ingredient) -> list[str]:
+    before, after = (spec.program.fingerprints.get(kind, {}) for spec in (old, new))
+    return [name for name in after if name in before and before[name] != after[name]]
 
 
 def _changed_space(old: Spec, new: Spec) -> list[str]:
     before, after = ({p.name: identity([p.kind, list(p.args)]) for p in s.space.parameters} for s in (old, new))
-    changed = [f"the range of {name}" for name in {**before, **after} if before.get(name) != after.get(name)]
-    constants = [{key: identity(value) for key, value in s.space.template.items()} for s in (old, new)]
-    return changed or (["the search space"] if constants[0] != constants[1] else [])
+    changed = [f"the range of {name}" for name in after if name in before and before[name] != after[name]]
+    shapes = [identity(plain.replace_leaves(_sorted(s.space.template), _without_label)) for s in (old, new)]
+    return changed + (["the search space"] if shapes[0] != shapes[1] else [])
+
+
+def _sorted(template: dict[Any, Any]) -> dict[Any, Any]:
+    """The order of a space's entries is layout. Further in, a dictionary may be a value whose order counts."""
+    return {key: template[key] for key in sorted(template, key=repr)}
+
+
+def _without_label(leaf: Any) -> Any:
+    """An object's contents have a fingerprint of their own, which knows code from data."""
+    return Opaque(leaf.key, "") if isinstance(leaf, Opaque) else leaf
 
 
 def _changed_limits(run: RunRecord, declared: Settings) -> tuple[str, ...]:
@@ -110,4 +131,6 @@ def _show(name: str, value: object) -> str:
         return quantities.show_duration(value)
     if name == "disk_budget" and isinstance(value, int):
         return quantities.show_size(value)
-    return "none" if value is None else str(value)
+    if value is None:
+        return "automatic" if name in ("checkpoint_freq", "fresh_process", "resources") else "none"
+    return str(value)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tune_magic.core import limits, plain
-from tune_magic.core.distributions import Distribution
+from tune_magic.core.distributions import Distribution, grid_search
 from tune_magic.core.errors import DeclarationError
 from tune_magic.core.plain import Opaque, Slot
 
@@ -94,7 +94,7 @@ class _Builder:
         if len(path) > limits.NESTING:
             raise DeclarationError(f"The search space is nested more than {limits.NESTING} deep, under {path[0]}.")
         if type(value) is dict and path and set(value) == {"grid_search"}:
-            value = Distribution("grid_search", tuple(value["grid_search"]))
+            value = grid_search(value["grid_search"])
         if isinstance(value, Distribution):
             return self.add(value, value.name or "/".join(path))
         if isinstance(value, dict) and (not path or _holds_distribution(value) or plain.is_plain(value)):
@@ -107,7 +107,12 @@ class _Builder:
             raise DeclarationError(
                 f"{'/'.join(path)} is a distribution from another library. Use tune_magic's, such as tune.uniform."
             )
-        return self.constant(value, "/".join(path))
+        if plain.is_plain(value):
+            return plain.replace_leaves(value, plain.unwrap_scalar)
+        # Known by its place, not its looks, so that other contents count as changed data and not as another space.
+        key = "config" + "".join(f"[{part!r}]" for part in path)
+        self.objects[key] = value
+        return Opaque(key, plain.label(value))
 
     def add(self, distribution: Distribution, name: str) -> Slot:
         if name in self.parameters:
@@ -119,11 +124,11 @@ class _Builder:
                     f"The options of {name} hold another distribution. "
                     "Make it a hyperparameter of its own, and choose between them with an if."
                 )
-            args = tuple(self.constant(option, name) for option in args)
+            args = tuple(self.option(option, name) for option in args)
         self.parameters[name] = Parameter(name, distribution.kind, args, name in self.conditional)
         return Slot(name)
 
-    def constant(self, value: Any, owner: str) -> Any:
+    def option(self, value: Any, owner: str) -> Any:
         if plain.is_plain(value):
             return plain.replace_leaves(value, plain.unwrap_scalar)
         label = plain.label(value)

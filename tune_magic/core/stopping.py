@@ -17,7 +17,7 @@ class StopRule(NamedTuple):
     bound: float
 
     def __str__(self) -> str:
-        return f"{self.metric}{self.comparison}{self.bound:g}"
+        return f"{self.metric}{self.comparison}{str(self.bound).removesuffix('.0')}"
 
 
 def parse_rules(given: Any) -> tuple[StopRule, ...]:
@@ -42,7 +42,9 @@ def parse_rules(given: Any) -> tuple[StopRule, ...]:
 
 
 def _bound(value: Any) -> float:
-    return 1.0 if value is True or value == "True" else quantities.number(value, _EXPECTED)
+    if isinstance(value, bool | str) and str(value).lower() in ("true", "false"):
+        return int(str(value).lower() == "true")
+    return quantities.number(value.replace("\u2212", "-") if isinstance(value, str) else value, _EXPECTED)
 
 
 def first_met(rules: Iterable[StopRule], result: Mapping[str, Any]) -> StopRule | None:

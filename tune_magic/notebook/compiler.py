@@ -1,14 +1,17 @@
 """From a `%%tune` cell to a declaration."""
 
 import ast
+import warnings
 from typing import Any
 
 import tune_magic
 from tune_magic.client import api
 from tune_magic.client.capture import Cell, Code
 from tune_magic.client.declaration import Declaration
+from tune_magic.client.experiment import Experiment
 from tune_magic.core.digests import digest_text
 from tune_magic.core.errors import DeclarationError, did_you_mean
+from tune_magic.notebook.branches import close_branches
 from tune_magic.notebook.hyperparameters import find_hyperparameters
 from tune_magic.notebook.line import look_up_variable
 from tune_magic.notebook.names import Flow
@@ -19,7 +22,13 @@ from tune_magic.worker.modules import remember_source
 
 
 def declare_cell(name: str, cell: str, options: dict[str, Any], namespace: dict[str, Any]) -> Declaration:
-    body = Body(name, cell, namespace)
+    # The cell is compiled many times over. Each trial's log gets Python's remarks on it, once.
+    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+        return _declare(name, Body(name, cell, namespace), options)
+
+
+def _declare(name: str, body: Body, options: dict[str, Any]) -> Declaration:
+    namespace = body.namespace
     for function, call in body.our_calls():
         if function not in tune_magic.__all__:
             raise body.refusal(call, f"There is no tune.{function}.{did_you_mean(function, tune_magic.__all__)}")
@@ -35,10 +44,25 @@ def declare_cell(name: str, cell: str, options: dict[str, Any], namespace: dict[
     loop, ends_by_itself = _find_loop(body)
     source: CellSource = {"filename": body.filename, "source": body.source, "sites": found.sites, "loop": loop}
     tree = rewritten(source)
-    flow = Flow(tree.body)
     code = compile(tree, body.filename, "exec", dont_inherit=True)
-    described = Cell(source, code, digest_text(ast.dump(tree)), flow.reads, flow.sets, ends_by_itself)
+    close_branches(tree, found.space)
+    flow = Flow(tree.body)
+    # `%%tune model` binds `model` to the experiment, which must not look like a new input the next time.
+    is_own = name in flow.sets and isinstance(namespace.get(name), Experiment)
+    reads = [read for read in flow.reads if not (is_own and read.name == name)]
+    described = Cell(source, code, _digest(rewritten(source)), reads, flow.sets, ends_by_itself)
     return Declaration(name, Code([namespace], cell=described), found.space, options, found.conditional)
+
+
+class _DropRemarks(ast.NodeTransformer):
+    """A string that stands alone is a docstring, or code that is commented out."""
+
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
+        return None if isinstance(node.value, ast.Constant) and isinstance(node.value.value, str) else node
+
+
+def _digest(tree: ast.Module) -> str:
+    return digest_text(ast.dump(_DropRemarks().visit(tree)))
 
 
 def _declare_trainable(name: str, body: Body, options: dict[str, Any]) -> Declaration:
@@ -75,5 +99,14 @@ def _find_loop(body: Body) -> tuple[int | None, bool]:
         )
     arguments = [*calls[0].args, *(keyword.value for keyword in calls[0].keywords if keyword.arg != "keep")]
     has_count = any(not (isinstance(node, ast.Constant) and node.value is None) for node in arguments)
-    can_leave = any(isinstance(node, ast.Break | ast.Raise) for node in ast.walk(loop))
-    return body.tree.body.index(loop), has_count or can_leave
+    return body.tree.body.index(loop), has_count or any(_leaves(statement) for statement in loop.body)
+
+
+def _leaves(node: ast.AST, in_inner_loop: bool = False) -> bool:
+    """Whether it may end the steps loop, other than by failing."""
+    if isinstance(node, ast.Break):
+        return not in_inner_loop
+    if getattr(node, "id", getattr(node, "attr", None)) in ("SystemExit", "exit", "quit"):
+        return True
+    inner = node.body if isinstance(node, ast.For | ast.While) else []
+    return any(_leaves(child, in_inner_loop or child in inner) for child in ast.iter_child_nodes(node))

@@ -52,13 +52,15 @@ def completions(before_cursor: str) -> list[str]:
     *words, partial = before_cursor.lstrip().split(" ")
     words = [word for word in words if word]
     candidates: list[str] = []
+    if not words:
+        return []
     if words[-1] in _VALUES:
         candidates += _VALUES[words[-1]]
     elif partial.startswith("-"):
         candidates += [option.flag for option in OPTIONS.values()]
     elif words == ["%tune"]:
         candidates += VERBS
-    elif not words[-1].startswith("-"):
+    elif words[-1] in ("%%tune", *VERBS) or words[-2:-1] == ["--store"]:
         with suppress(TuneError, OSError):
             candidates += experiment_names(
                 store_path(words[words.index("--store") + 1] if "--store" in words else None)

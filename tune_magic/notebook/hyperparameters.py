@@ -131,6 +131,8 @@ class _Evaluator:
         code = compile(ast.Expression(call), self._body.filename, "eval", dont_inherit=True)
         local = self._local_names(call)
         try:
+            for statement in self._bindings.get("*", ()):
+                self._execute(statement, scope)
             for name in bytecode.global_reads(code):
                 if name in local:
                     raise self._unknown(call, name, f"{name} belongs to the function around it")
@@ -169,33 +171,42 @@ class _Evaluator:
         if any(self._is_drawn(statement, set()) for statement in earlier):
             raise self._body.refusal(
                 call,
-                f"The arguments of a distribution cannot depend on another hyperparameter, and {name} does. "
-                "Use tune.sample_from(lambda config: …), or draw a fraction and scale it.",
+                f"The arguments of a distribution cannot depend on another hyperparameter, as they do through {name}. "
+                "Use tune.sample_from(lambda config: …) and read it from config, or draw a fraction and scale it.",
             )
         if not earlier:
+            is_container = isinstance(scope.get(name), list | dict | set)
+            if is_container and (line := self._changed_in_place(name, (0, 0), place)):
+                raise self._unknown(call, name, f"{name} may be changed on line {line}")
             return
         statement = earlier[-1]
         is_import = isinstance(statement, ast.Import | ast.ImportFrom)
         if not is_import and not (len(earlier) == 1 and statement in self._body.tree.body and _is_literal(statement)):
-            raise self._unknown(call, name, f"{name} is computed on line {statement.lineno}")
-        if not is_import and self._is_changed_in_place(name, statement, place):
-            raise self._unknown(call, name, f"{name} may be changed after line {statement.lineno}")
+            raise self._unknown(call, name, f"{name} is set on line {statement.lineno}")
+        if not is_import and (line := self._changed_in_place(name, (statement.lineno, statement.col_offset), place)):
+            raise self._unknown(call, name, f"{name} may be changed on line {line}")
         for node in ast.walk(statement):
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
                 self._provide(node.id, statement, call, scope)
+        # `import scipy.stats` and `import scipy.special` both bind `scipy`, and each adds to it.
+        for each in [s for s in earlier[:-1] if isinstance(s, ast.Import) and s in self._body.tree.body] + [statement]:
+            self._execute(each, scope)
+
+    def _execute(self, statement: ast.stmt, scope: dict[str, Any]) -> None:
         exec(compile(ast.Module([statement], []), self._body.filename, "exec", dont_inherit=True), scope)
 
-    def _is_changed_in_place(self, name: str, statement: ast.stmt, before: tuple[int, int]) -> bool:
-        """As in `sizes.append(64)` or `sizes[0] = 8`."""
+    def _changed_in_place(self, name: str, after: tuple[int, int], before: tuple[int, int]) -> int | None:
+        """The line of something like `sizes.append(64)` or `sizes[0] = 8`."""
         for node in ast.walk(self._body.tree):
-            if isinstance(node, ast.Name) and node.id == name and statement.lineno < node.lineno < before[0]:
+            if isinstance(node, ast.Name) and node.id == name and after < (node.lineno, node.col_offset) < before:
                 use = self._body.parents[node]
                 is_method = isinstance(use, ast.Attribute) and isinstance(
                     self._body.parents[self._body.parents[use]], ast.Expr
                 )
-                if is_method or isinstance(getattr(use, "ctx", None), ast.Store | ast.Del):
-                    return True
-        return False
+                is_target = isinstance(getattr(use, "ctx", None), ast.Store | ast.Del)
+                if is_method or (is_target and getattr(use, "value", None) is node):
+                    return node.lineno
+        return None
 
     def _is_drawn(self, statement: ast.AST, seen: set[ast.AST]) -> bool:
         if statement in seen or not isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
@@ -203,7 +214,7 @@ class _Evaluator:
         seen.add(statement)
         nodes = list(ast.walk(statement))
         read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
-        sources = [other for name in read for other in self._bindings.get(name, ()) if other.lineno < statement.lineno]
+        sources = [other for name in read for other in self._bindings.get(name, ()) if span(other) < span(statement)]
         return any(node in self._calls for node in nodes) or any(self._is_drawn(other, seen) for other in sources)
 
     def _unknown(self, call: ast.Call, name: str, why: str) -> DeclarationError:

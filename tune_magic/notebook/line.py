@@ -15,9 +15,11 @@ _KEYWORD = re.compile(r"([a-z_]+)=(?!=)(.*)", re.DOTALL)
 _CLOSERS = {"'": "'", '"': '"', "\u2018": "\u2019\u2018", "\u2019": "\u2019", "\u201c": "\u201d\u201c"}
 _CLOSERS |= {"\u201d": "\u201d", "\u201e": "\u201c\u201d"}
 _DOLLAR = re.compile(r"\$(?:\{(\w+)\}|([^\W\d]\w*))")
+_ATTRIBUTE = re.compile(r"\.([^\W\d]\w*)")
+_MORE_OPTIONS = re.compile(r"\s*(--|[\u2013\u2014]-?)[a-z]")
+_BACKSLASH = re.compile(r"\\\s*(#.*)?$")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
-_SPACED = ("stop", "time_budget", "trial_timeout", "stall_timeout", "memory", "disk_budget")
-"""Options whose value may be typed in several words: `accuracy >= 0.9`, `10 min`, `4 GB`."""
+_TRUTHS = ("True", "true", "False", "false")
 
 
 @dataclass
@@ -40,11 +42,14 @@ def join_continued(line: str, cell: str) -> tuple[str, str]:
     rows = cell.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     pieces = [line.rstrip()]
     for index, row in enumerate(rows):
-        if not pieces[-1].endswith("\\") and not re.match(r"\s*(--|[\u2013\u2014]-?)[a-z]", row):
+        pieces[-1], continued = _BACKSLASH.subn("", pieces[-1])
+        if row.strip()[:1] in ("", "#"):  # Such as an option that is commented out.
+            continue
+        if not continued and not _MORE_OPTIONS.match(row):
             break
-        pieces[-1] = pieces[-1].removesuffix("\\")
         pieces.append(row.rstrip())
         rows[index] = ""
+    pieces[-1] = _BACKSLASH.sub("", pieces[-1])
     return "\n".join(pieces), "\n".join(rows)
 
 
@@ -55,13 +60,17 @@ def parse_line(text: str, namespace: dict[str, Any]) -> Line:
         token = tokens.pop(0)
         flag = _as_flag(token)
         if flag is None:
+            if not token.literal and re.match(rf"[{_DASHES}]+(\D|$)", token.text):
+                raise DeclarationError(f"{token.text!r} is not how an option is written. Write it as in --samples 20.")
             line.last_flag[len(line.words)] = previous
             line.words.append(token.text)
             previous = ""
             continue
         option, value = _look_up(flag[0]), flag[1]
         if option.placeholder is None:
-            if value not in (None, "True", "true", "False", "false"):
+            if value is None and tokens and tokens[0].text in _TRUTHS:
+                value = tokens.pop(0).text
+            if value is not None and value not in _TRUTHS:
                 raise DeclarationError(f"{option.flag} takes no value.")
             line.options[option.name], previous = value not in ("False", "false"), ""
             continue
@@ -71,22 +80,27 @@ def parse_line(text: str, namespace: dict[str, Any]) -> Line:
             if not tokens or _as_flag(tokens[0], keywords=False):
                 raise DeclarationError(f"{option.flag} needs a value: {option.flag} {option.placeholder}")
             value = tokens.pop(0).text
-        while option.name in _SPACED and tokens and not _as_flag(tokens[0]) and _continues(value, tokens[0].text):
+        while tokens and not _as_flag(tokens[0]) and _continues(option, value, tokens[0].text):
             value += f" {tokens.pop(0).text}"
         _set(line.options, option, value, namespace)
         previous = f"{option.flag} {value}"
     return line
 
 
-def _continues(value: str, word: str) -> bool:
-    is_unit = re.fullmatch(r"(?i)[kmgt]i?b?|m?s|secs?|seconds?|mins?|minutes?|h|hrs?|hours?|d|days?|\d+[hms]", word)
-    return bool(is_unit) or word[:1] in tuple("<>=≥≤") or value[-1:] in tuple("<>=≥≤")
+def _continues(option: Option, value: str, word: str) -> bool:
+    """Some values may be typed in several words: `accuracy >= 0.9`, `10 min`, `1h 30m`, `4 GB`."""
+    if option.name == "stop":
+        return word[:1] in tuple("<>=≥≤") or value[-1:] in tuple("<>=≥≤")
+    if option.placeholder not in ("TIME", "SIZE"):
+        return False
+    units = r"(?i)[kmgt]i?b?|m?s|secs?|seconds?|mins?|minutes?|h|hrs?|hours?|d|days?"
+    return bool(re.fullmatch(units if value[-1:].isdigit() else r"\d+[a-z]*", word))
 
 
 def _as_flag(token: _Token, keywords: bool = True) -> tuple[str, str | None] | None:
     if token.literal:
         return None
-    found = _FLAG.fullmatch(token.text)
+    found = _FLAG.fullmatch(token.text) or _FLAG.fullmatch(token.text.removesuffix(","))
     if not found and keywords and (keyword := _KEYWORD.fullmatch(token.text)) and keyword[1] in BY_SPELLING:
         found = keyword  # `samples=20`, as in Python.
     return (found[1], found[2]) if found else None
@@ -154,6 +168,8 @@ def _tokens(text: str, namespace: dict[str, Any]) -> Iterator[_Token]:
         word, closers, literal = "", "", text[at] in (*_CLOSERS, "$", "{")
         while at < len(text) and (closers or not text[at].isspace()):
             character = text[at]
+            if not closers and character == "#" and not text[at + 1 : at + 2].strip():
+                break
             if closers and character in closers:
                 closers, at = "", at + 1
             elif not closers and character in _CLOSERS:
@@ -161,7 +177,11 @@ def _tokens(text: str, namespace: dict[str, Any]) -> Iterator[_Token]:
             elif text[at : at + 2] in ("$$", "{{", "}}") or (not closers and text[at : at + 2] == "\\ "):
                 word, at = word + text[at + 1], at + 2
             elif character == "$" and (found := _DOLLAR.match(text, at)):
-                word, at = word + _variable(found[1] or found[2], namespace), found.end()
+                value, at = _variable(found[1] or found[2], namespace), found.end()
+                # `$args.samples` is an attribute, while in `$name.old` the dot is text.
+                while found[2] and (dot := _ATTRIBUTE.match(text, at)) and not callable(getattr(value, dot[1], str)):
+                    value, at = getattr(value, dot[1]), dot.end()
+                word += str(value)
             elif character == "{":
                 expanded, at = _expression(text, at, namespace)
                 word += expanded
@@ -172,9 +192,9 @@ def _tokens(text: str, namespace: dict[str, Any]) -> Iterator[_Token]:
         yield _Token(word, literal)
 
 
-def _variable(name: str, namespace: dict[str, Any]) -> str:
+def _variable(name: str, namespace: dict[str, Any]) -> Any:
     if name in namespace:
-        return str(namespace[name])
+        return namespace[name]
     if name in os.environ:
         return os.environ[name]
     raise DeclarationError(f"${name} is not defined.{did_you_mean(name, namespace)}")

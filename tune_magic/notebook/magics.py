@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
+import tune_magic
 from tune_magic.core.errors import DeclarationError, did_you_mean
 from tune_magic.core.options import check_name
 from tune_magic.notebook.help import HELP, VERBS, completions
@@ -35,7 +36,7 @@ class TuneMagics(Magics):
             hint = did_you_mean(verb, VERBS) or f" To see an experiment, use %tune show {parsed.words[0]}."
             if parsed.options.keys() - {"store"}:
                 hint = " To tune a cell, start it with %%tune, with two % signs, on its very first line."
-            raise DeclarationError(f"%tune has no verb {verb}.{hint}")
+            raise DeclarationError(f"%tune has no verb {parsed.words[0]}.{hint}")
         if verb == "run":
             if "run" not in parsed.options and len(parsed.words) == 2:
                 parsed.options["run"] = parsed.words[1]
@@ -64,7 +65,11 @@ class TuneMagics(Magics):
         if outcome.warning:
             print(f"Warning: {outcome.warning}", file=sys.stderr)
         if obstacle := self._bind(experiment):
-            print(f"{obstacle}, so the experiment is not bound to it. Use tune.get_experiment({experiment.name!r}).")
+            store = f", store={line.options['store']!r}" if "store" in line.options else ""
+            module = "tune" if self._namespace.get("tune") is tune_magic else "tune_magic"
+            preface = "" if module in self._namespace else "import tune_magic, and "
+            call = f"{module}.get_experiment({experiment.name!r}{store})"
+            print(f"{obstacle}, so the experiment is not bound to it. To get it, {preface}call {call}.")
         refresh = show_experiment(experiment._handle)
         if line.options.get("wait"):
             try:
@@ -80,6 +85,8 @@ class TuneMagics(Magics):
         held = self._namespace.get(name, getattr(builtins, name, experiment))
         if not isinstance(held, type(experiment)):
             return f"The name {name} holds something else ({type(held).__name__})"
+        if held.name != experiment.name:
+            return f"The name {name} holds something else (the experiment {held.name})"
         self._namespace[name] = experiment
         return None
 
@@ -96,8 +103,15 @@ def _name_in(line: Line) -> str:
     return check_name(line.words[0])
 
 
+def _misplaced(line: str) -> None:
+    """%%tune works only on the very first line of a cell."""
+    raise DeclarationError("%%tune must be the very first line of its cell. Move what is above it, comments too.")
+
+
 def register(shell: Any) -> None:
     shell.register_magics(TuneMagics)
+    # Below the first line, IPython reads `%%tune` as a line magic with this name.
+    shell.register_magic_function(no_var_expand(_misplaced), "line", "%tune")
     shell.set_hook(
         "complete_command", lambda _, event: completions(event.text_until_cursor) or None, re_key=r"^\s*%%?tune\s"
     )

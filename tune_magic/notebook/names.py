@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from tune_magic.client.capture import Read
 from tune_magic.packing import bytecode
+from tune_magic.worker.cell import future_flags
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -16,9 +17,10 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 class _Effects:
     """What one simple statement or expression does to the global names."""
 
-    def __init__(self, node: ast.stmt | ast.expr) -> None:
+    def __init__(self, node: ast.stmt | ast.expr, flags: int) -> None:
         statement = node if isinstance(node, ast.stmt) else ast.copy_location(ast.Expr(node), node)
-        code = compile(ast.fix_missing_locations(ast.Module([statement], [])), "<cell>", "exec", dont_inherit=True)
+        module = ast.fix_missing_locations(ast.Module([statement], []))
+        code = compile(module, "<cell>", "exec", flags, dont_inherit=True)
         own = list(dis.get_instructions(code))
         self.sets = {i.argval for i in own if i.opname in ("STORE_NAME", "STORE_GLOBAL")}
         self.deletes = {i.argval for i in own if i.opname == "DELETE_NAME"}
@@ -30,8 +32,9 @@ class _Effects:
 
 
 class Flow:
-    def __init__(self, body: Sequence[ast.stmt]) -> None:
+    def __init__(self, body: list[ast.stmt]) -> None:
         self.reads: list[Read] = []
+        self._flags = future_flags(body)
         self.sets = frozenset(_all_set(body))
         self._certain: set[str] = set()
         self._possible: set[str] = set()
@@ -56,16 +59,22 @@ class Flow:
     def _simple(self, node: ast.stmt | ast.expr | None) -> None:
         if node is None:
             return
-        effects = _Effects(node)
+        effects = _Effects(node, self._flags)
         lines = {n.id: n.lineno for n in reversed(list(ast.walk(node))) if isinstance(n, ast.Name)}
         for name in effects.now:
             self._read(name, lines.get(name, node.lineno), name in self._possible)
         later = [(name, lines.get(name, node.lineno)) for name in effects.later]
-        if isinstance(node, _DEFINITIONS):
-            self._deferred.setdefault(node.name, []).extend(later)
-        else:
-            for name, line in later:
-                self._read(name, line, name in self.sets)
+        match node:
+            case (
+                ast.FunctionDef(name=defined)
+                | ast.AsyncFunctionDef(name=defined)
+                | ast.ClassDef(name=defined)
+                | ast.Assign(targets=[ast.Name(id=defined)], value=ast.Lambda())
+            ):
+                self._deferred.setdefault(defined, []).extend(later)
+            case _:
+                for name, line in later:
+                    self._read(name, line, name in self.sets)
         self._bind(effects.sets)
 
     def _bind(self, names: Iterable[str]) -> None:
@@ -126,7 +135,10 @@ class Flow:
 
     def _match(self, node: ast.Match) -> None:
         self._simple(node.subject)
-        branches: list[tuple[set[str], Sequence[ast.stmt]]] = [(set(), ())]
+        branches: list[tuple[set[str], Sequence[ast.stmt]]] = []
+        last = node.cases[-1]
+        if last.guard or not isinstance(last.pattern, ast.MatchAs) or last.pattern.pattern:
+            branches.append((set(), ()))  # No case may match.
         for case in node.cases:
             for part in ast.walk(case.pattern):
                 self._simple(part.value if isinstance(part, ast.MatchValue) else getattr(part, "cls", None))

@@ -4,14 +4,13 @@ import ast
 import re
 import textwrap
 import types
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import tune_magic
 from tune_magic.core.errors import DeclarationError
 
-_IPYTHON = re.compile(r"\s*(?:[\w., ]+=\s*)?([%!])|\s*\?|.*\w\?\??\s*$")
+_IPYTHON = re.compile(r"\s*(?:[\w., ]+=\s*)?([%!])|\s*\?|\s*[\w.]+\?\??\s*$")
 
 
 class Body:
@@ -21,8 +20,7 @@ class Body:
         self.namespace = namespace
         try:
             self.tree = ast.parse(self.source, self.filename)
-            with warnings.catch_warnings(action="ignore"):
-                compile(self.tree, self.filename, "exec", dont_inherit=True)
+            compile(self.tree, self.filename, "exec", dont_inherit=True)
         except SyntaxError as error:
             raise self._syntax_error(error) from None
         except ValueError as error:
@@ -67,7 +65,9 @@ class Body:
                 module = getattr(node, "module", None)
                 for alias in node.names:
                     bound = alias.asname or alias.name
-                    if module == "tune_magic" or (module is None and alias.name == "tune_magic"):
+                    if module == "tune_magic" and bound == "*":
+                        names |= {public: public for public in tune_magic.__all__}
+                    elif module == "tune_magic" or (module is None and alias.name == "tune_magic"):
                         names[bound] = alias.name if module else ""
                     elif bound == "tune":
                         raise self.refusal(node, "In this cell, tune is tune_magic already. Remove this import.")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from tune_magic.core import commands as cmd
 from tune_magic.core import events as ev
 from tune_magic.core import rerun
+from tune_magic.core.halting import STOP_RULE_NOTICE
 from tune_magic.core.rerun import Action
 from tune_magic.core.run import RunRecord, RunState
 from tune_magic.core.spec import Spec
@@ -53,13 +54,18 @@ def declare(hosted: Hosted, request: Message, cluster: str) -> Message:
         live = hosted.create(RunRecord(newest + 1, seeded, spec.settings, time.time()), cluster, environment)
         return answer | {"run": newest + 1, "paused": paused, "total": live.runner.run.total}
     if plan.action is not Action.SHOW:
+        assert before
+        was_on, rules = before.cluster, before.spec.settings.stop
         runner = hosted.adopt(newest, cluster, environment).runner
         had, states = runner.run.total, [trial.state for trial in runner.trials]
         runner.command(cmd.Redeclare(spec, update=plan.action is Action.UPDATE), time.time())
         runner.handle(ev.Notice("changed data", plan.warning), time.time())
+        if runner.run.spec.settings.stop != rules:
+            runner.handle(ev.Notice(STOP_RULE_NOTICE, ""), time.time())
         revived = [old.value for old, trial in zip(states, runner.trials, strict=False) if trial.state is not old]
         answer |= {
             "had": had,
+            "moved": cluster if was_on not in (None, cluster) else None,
             "total": runner.run.total,
             "revived": {state: revived.count(state) for state in set(revived)},
         }

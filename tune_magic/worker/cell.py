@@ -1,5 +1,7 @@
 """A stored cell, ready to run: its distributions replaced by look-ups, and its code split at the steps loop."""
 
+import __future__
+
 import ast
 from types import CodeType
 from typing import TypedDict
@@ -17,7 +19,7 @@ class CellSource(TypedDict):
     """The index of the `tune.steps()` loop among the top-level statements."""
 
 
-def span(node: ast.expr) -> list[int]:
+def span(node: ast.expr | ast.stmt) -> list[int]:
     return [node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0]
 
 
@@ -37,6 +39,12 @@ def rewritten(cell: CellSource) -> ast.Module:
     return ast.fix_missing_locations(tree)
 
 
+def future_flags(body: list[ast.stmt]) -> int:
+    """What the cell's `from __future__` imports ask for, so that it holds in every piece that is compiled apart."""
+    imports = [node for node in body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
+    return sum({getattr(__future__, alias.name).compiler_flag for node in imports for alias in node.names})
+
+
 class CompiledCell:
     """With no loop, `before` is the whole cell. The other parts are None where they are empty."""
 
@@ -44,9 +52,11 @@ class CompiledCell:
         def compiled(statements: list[ast.stmt]) -> CodeType | None:
             if not statements:
                 return None
-            return compile(ast.Module(statements, []), cell["filename"], "exec", dont_inherit=True)
+            code: CodeType = compile(ast.Module(statements, []), cell["filename"], "exec", flags, dont_inherit=True)
+            return code
 
         body, index = rewritten(cell).body, cell["loop"]
+        flags = future_flags(body)
         self.before = compiled(body[:index])
         self.loop = self.otherwise = self.after = None
         self.targets: list[str] = []

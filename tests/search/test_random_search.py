@@ -1,0 +1,74 @@
+import statistics
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tune_magic as tune
+from tune_magic.core.space import build_space
+from tune_magic.core.spec import Program, Settings, Spec
+from tune_magic.search import make_searcher
+
+
+def draws(space, samples=1, seed=0, drawn=()):
+    """Those that remain after `drawn`."""
+    searcher = make_searcher(Spec(Settings(samples, seed=seed), build_space(space)[0], Program("")), drawn)
+    return [searcher.suggest() for _ in range(searcher.total - len(drawn))]
+
+
+def values(distribution, samples=400):
+    return [draw["x"] for draw in draws({"x": distribution}, samples)]
+
+
+@pytest.mark.parametrize(
+    ("distribution", "possible"),
+    [
+        (tune.randint(1, 4), [1, 2, 3]),
+        (tune.lograndint(1, 4), [1, 2, 3]),
+        (tune.qrandint(1, 4), [1, 2, 3]),
+        (tune.qrandint(-3, 4, 2), [-2, 0, 2, 4]),
+        (tune.qrandint(10**17 + 1, 10**17 + 5, 2), [10**17 + 2, 10**17 + 4]),
+        (tune.quniform(0.1, 0.3, 0.1), [0.1, 0.2, 0.3]),
+        (tune.quniform(0.1, 0.1 * 3, 0.1), [0.1, 0.2, 0.3]),
+        (tune.qloguniform(0.01, 0.3, 0.1), [0.1, 0.2, 0.3]),
+        (tune.choice([(1,), (2, 2)]), [(1,), (2, 2)]),
+    ],
+)
+def test_a_discrete_distribution_gives_exactly_its_values(distribution, possible):
+    assert repr(sorted(set(values(distribution)))) == repr(possible)
+
+
+def test_continuous_distributions_have_their_shapes():
+    flat, log, normal = (values(d, 2000) for d in (tune.uniform(2, 4), tune.loguniform(1e-4, 1), tune.randn(5, 2)))
+
+    assert 2 <= min(flat) < 2.01 and 3.99 < max(flat) <= 4
+    assert min(log) >= 1e-4 and max(log) <= 1
+    assert sum(value < 1e-2 for value in log) / 2000 == pytest.approx(0.5, abs=0.04)
+    assert (statistics.mean(normal), statistics.stdev(normal)) == pytest.approx((5, 2), abs=0.15)
+
+
+def test_each_sample_is_crossed_with_the_whole_grid():
+    found = draws({"a": tune.grid_search([1, 2]), "b": tune.grid_search(["x", "y"]), "r": tune.randn()}, samples=2)
+
+    assert [(draw["a"], draw["b"]) for draw in found] == [(1, "x"), (1, "y"), (2, "x"), (2, "y")] * 2
+    assert [draw["r"] == found[0]["r"] for draw in found] == [True] * 4 + [False] * 4
+
+
+def test_a_parameters_draws_depend_on_the_seed_and_not_on_the_other_parameters():
+    alone = draws({"a": tune.randn()}, 3)
+
+    assert [{"a": draw["a"]} for draw in draws({"b": tune.randn(), "a": tune.randn()}, 3)] == alone
+    assert draws({"a": tune.randn()}, 3, seed=1) != alone
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.lists(st.integers(0, 2), min_size=1, max_size=4), st.integers(1, 4), st.integers(0, 16))
+def test_a_search_taken_up_at_any_point_goes_on_as_an_unbroken_one(grid, samples, stop):
+    space = {"g": tune.grid_search(grid), "r": tune.randn()}
+    whole = draws(space, samples)
+
+    assert whole[:stop] + draws(space, samples, drawn=whole[:stop]) == whole
+
+
+def test_a_changed_grid_adds_only_its_new_points():
+    assert draws({"g": tune.grid_search([2, 3])}, drawn=[{"g": 1}, {"g": 2}]) == [{"g": 3}]
