@@ -9,7 +9,10 @@ import pytest
 
 import tune_magic
 from tune_magic import DeclarationError
+from tune_magic.core.resources import to_request
+from tune_magic.core.spec import Settings
 from tune_magic.notebook.compiler import declare_cell
+from tune_magic.notebook.line import parse_line
 
 
 def declare(cell, options=None, **variables):
@@ -223,6 +226,33 @@ def test_the_kernel_does_not_repeat_pythons_remarks_on_the_cell():
 def test_a_declaration_that_makes_no_sense_is_refused(cell, options, message, store):
     assert message in refusal(cell, options, X_train=[1])
     assert not store.exists()
+
+
+def test_every_stored_option_reaches_the_runs_settings():
+    line = (
+        "--min loss --samples 2 --steps 3 --stop loss<0 --time-budget 2h --trial-timeout 10m --stall-timeout 90s "
+        "--search random --scheduler fifo --cpus 2 --gpus 0.5 --memory 1GB --concurrency 4 --checkpoint-freq 5 "
+        "--keep all --disk-budget 5GB --max-failures 6 --seed 7 --fresh-process"
+    )
+
+    assert declare("x = 1", parse_line(line, {}).options)._settings == Settings(
+        metric="loss",
+        mode="min",
+        samples=2,
+        steps=3,
+        stop=(("loss", "<", 0),),
+        seed=7,
+        time_budget=7200,
+        trial_timeout=600,
+        stall_timeout=90,
+        max_failures=6,
+        fresh_process=True,
+        concurrency=4,
+        checkpoint_freq=5,
+        keep="all",
+        disk_budget=5e9,
+        resources=to_request({"cpu": 2, "gpu": 0.5, "memory": 1e9}),
+    )
 
 
 def test_a_grid_of_a_million_million_points_is_refused_without_being_built():

@@ -55,4 +55,6 @@ def _effects(reply: Message) -> list[str]:
     for state, verb in (("DONE", "continued"), ("FAILED", "retried"), ("KILLED", "resumed"), ("PAUSED", "resumed")):
         if count := revived.get(state):
             effects.append(f"{plural(count, ('finished' if state == 'DONE' else state.lower()) + ' trial')} {verb}")
+    if reply["out_of_time"]:
+        effects.append("no trial will run until --time-budget is raised, as it is spent")
     return effects

@@ -7,6 +7,7 @@ from typing import Any
 
 from tune_magic.client.handle import Handle
 from tune_magic.core.errors import ExperimentFailed, TuneError
+from tune_magic.core.quantities import plural
 from tune_magic.core.run import RunState
 from tune_magic.core.trial import FAILED, PENDING, RUNNING, UNFINISHED
 from tune_magic.link import home
@@ -34,7 +35,7 @@ def wait_for_pause(still_running: Callable[[], bool]) -> None:
 def progress_line(view: RunView) -> str:
     run, counts = view.record, view.counts()
     finished = sum(count for state, count in counts.items() if state not in UNFINISHED)
-    line = f"{view.tables.folder.name}: {view.state}, {finished:,} of {run.total:,} trials finished"
+    line = f"{view.tables.folder.name}: {view.state}, {finished:,} of {plural(run.total, 'trial')} finished"
     line += f", {counts[FAILED]:,} failed" if counts[FAILED] else ""
     if (best := view.best()) and (metric := run.spec.settings.metric):
         so_far = "" if view.state is RunState.DONE else " so far"

@@ -1,7 +1,12 @@
 """Help and completion for the magics, both made from the option table."""
 
+import re
 import textwrap
+from collections.abc import Iterable
 from contextlib import suppress
+
+from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMatcherResult, context_matcher
+from IPython.core.getipython import get_ipython
 
 from tune_magic.core.errors import TuneError
 from tune_magic.core.options import OPTIONS, SCHEDULERS, SEARCHERS
@@ -20,6 +25,7 @@ VERBS = {
     "shutdown": ("", "stop the runner and its embedded Ray"),
 }
 _VALUES = {"--search": SEARCHERS, "--scheduler": SCHEDULERS, "--mode": ("min", "max"), "--keep": ("all",)}
+_TAKE_VARIABLES = ("--run", "--space", *(option.flag for option in OPTIONS.values() if option.variable))
 
 
 def _table(rows: dict[str, str]) -> str:
@@ -47,22 +53,29 @@ Control experiments: %tune VERB. NAME is the newest run, and NAME@2 is run 2. Ea
 """
 
 
-def completions(before_cursor: str) -> list[str]:
-    """What could stand at the cursor on a magic line."""
-    *words, partial = before_cursor.lstrip().split(" ")
-    words = [word for word in words if word]
-    candidates: list[str] = []
-    if not words:
-        return []
+@context_matcher(priority=100, identifier="tune_magic")  # type: ignore[untyped-decorator]
+def match_magic_line(context: CompletionContext) -> SimpleMatcherResult:
+    """Python's own completions are held back on a magic line, as they take `--time-b` for a subtraction."""
+    before = context.text_until_cursor
+    *words, partial = re.split(r"\s+", before.lstrip())
+    if words[:1] not in (["%tune"], ["%%tune"]) or partial[:1] in ("$", "{") or words[-1] == "--store":
+        return {"completions": [], "suppress": False}
+    candidates = _candidates(words, partial)
+    found = [SimpleCompletion(text, type="keyword") for text in candidates if text.startswith(partial)]
+    return {"completions": found, "matched_fragment": partial, "suppress": True}
+
+
+def _candidates(words: list[str], partial: str) -> Iterable[str]:
     if words[-1] in _VALUES:
-        candidates += _VALUES[words[-1]]
-    elif partial.startswith("-"):
-        candidates += [option.flag for option in OPTIONS.values()]
-    elif words == ["%tune"]:
-        candidates += VERBS
-    elif words[-1] in ("%%tune", *VERBS) or words[-2:-1] == ["--store"]:
+        return _VALUES[words[-1]]
+    if words[-1] in _TAKE_VARIABLES:
+        shell = get_ipython()
+        return sorted(shell.user_ns.keys() - shell.user_ns_hidden.keys()) if shell else ()
+    if partial.startswith("-"):
+        return [option.flag for option in OPTIONS.values()]
+    if words == ["%tune"]:
+        return VERBS
+    if words[-1] in ("%%tune", *VERBS) or words[-2:-1] == ["--store"]:
         with suppress(TuneError, OSError):
-            candidates += experiment_names(
-                store_path(words[words.index("--store") + 1] if "--store" in words else None)
-            )
-    return [candidate for candidate in candidates if candidate.startswith(partial)]
+            return experiment_names(store_path(words[words.index("--store") + 1] if "--store" in words else None))
+    return ()

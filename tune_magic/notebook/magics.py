@@ -11,7 +11,7 @@ from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_exp
 import tune_magic
 from tune_magic.core.errors import DeclarationError, did_you_mean
 from tune_magic.core.options import check_name
-from tune_magic.notebook.help import HELP, VERBS, completions
+from tune_magic.notebook.help import HELP, VERBS, match_magic_line
 from tune_magic.notebook.line import Line, join_continued, parse_line
 
 if TYPE_CHECKING:
@@ -112,6 +112,5 @@ def register(shell: Any) -> None:
     shell.register_magics(TuneMagics)
     # Below the first line, IPython reads `%%tune` as a line magic with this name.
     shell.register_magic_function(no_var_expand(_misplaced), "line", "%tune")
-    shell.set_hook(
-        "complete_command", lambda _, event: completions(event.text_until_cursor) or None, re_key=r"^\s*%%?tune\s"
-    )
+    if match_magic_line not in shell.Completer.custom_matchers:
+        shell.Completer.custom_matchers.append(match_magic_line)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from tune_magic.core import commands as cmd
 from tune_magic.core import events as ev
 from tune_magic.core import rerun
+from tune_magic.core.control import out_of_time
 from tune_magic.core.halting import STOP_RULE_NOTICE
 from tune_magic.core.rerun import Action
 from tune_magic.core.run import RunRecord, RunState
@@ -65,6 +66,7 @@ def declare(hosted: Hosted, request: Message, cluster: str) -> Message:
         revived = [old.value for old, trial in zip(states, runner.trials, strict=False) if trial.state is not old]
         answer |= {
             "had": had,
+            "out_of_time": out_of_time(runner.ledger),
             "moved": cluster if was_on not in (None, cluster) else None,
             "total": runner.run.total,
             "revived": {state: revived.count(state) for state in set(revived)},

@@ -1,0 +1,56 @@
+"""What `tune.run` refuses, before anything is created."""
+
+import re
+
+import pytest
+
+import tune_magic as tune
+
+
+class NoStep(tune.Trainable):
+    pass
+
+
+class HalfSaved(tune.Trainable):
+    def step(self):
+        return {}
+
+    def save_checkpoint(self, folder):
+        pass
+
+
+def generator(config):
+    yield
+
+
+@pytest.mark.parametrize(
+    ("trainable", "options", "message"),
+    [
+        (lambda: None, {}, "must take one argument, the config"),
+        (generator, {}, "with no async or yield"),
+        (dict, {}, "derive it from tune_magic.Trainable"),
+        (NoStep, {}, "NoStep needs a step() method"),
+        (HalfSaved, {}, "needs both save_checkpoint and load_checkpoint"),
+        ("unheard of", {}, "No trainable is registered as 'unheard of'"),
+        (print, {"metric": "loss"}, "needs both a metric and a mode"),
+        (print, {"name": "../x"}, "cannot name an experiment"),
+        (print, {"samples": 10**7}, "a run holds at most 1,000,000. Ask for fewer samples."),
+        (print, {"store": "s3://bucket"}, "must be a folder on this machine"),
+        (print, {"resources": {"cpu": 1000}}, "1000 CPU"),
+    ],
+)
+def test_a_wrong_declaration_is_refused_and_creates_nothing(trainable, options, message, store):
+    with pytest.raises(tune.DeclarationError, match=re.escape(message)):
+        tune.run(trainable, **options)
+
+    assert not store.exists()
+
+
+def test_a_folder_of_the_users_is_never_taken_for_an_experiment(store):
+    (store / "data").mkdir(parents=True)
+    (store / "data" / "train.csv").touch()
+
+    with pytest.raises(tune.DeclarationError, match="exists, and is not an experiment"):
+        tune.run(print, name="data")
+
+    assert [path.name for path in (store / "data").iterdir()] == ["train.csv"]

@@ -1,0 +1,75 @@
+"""Mistakes that would waste a whole run."""
+
+import pytest
+
+import tune_magic as tune
+from tests.support.waiting import gate, states, until
+
+
+@pytest.mark.parametrize(
+    ("reported", "message"),
+    [
+        ({"val_accuracy": 1, "loss": 1}, "reported val_accuracy, loss. Did you mean val_accuracy?"),
+        ({"acc": 1, "f1": 1}, "reported acc, f1. The nearest name is acc."),
+        ({"accuracy": "high"}, "must be a number, but trial 0 reported 'high'."),
+        (None, "reported nothing. Call tune.report({'accuracy': …})."),
+    ],
+)
+def test_an_objective_that_is_never_reported_halts_the_run(reported, message):
+    experiment = tune.run(lambda config: reported, metric="accuracy", mode="max", samples=50, concurrency=1)
+
+    with pytest.raises(tune.ExperimentFailed) as failure:
+        experiment.wait()
+
+    assert str(failure.value).endswith(message)
+    assert states(experiment) == ["DONE"] + ["PAUSED"] * 49
+
+
+def test_a_clear_typo_halts_an_endless_trial_and_an_update_mends_it(notebook):
+    cell = "%%tune demo --max val/loss --stop val/loss>0 --wait\nfor i in tune.steps():\n    tune.report(val_loss=1)"
+
+    with pytest.raises(tune.ExperimentFailed, match=r"Did you mean val_loss\?"):
+        notebook.run(cell)
+
+    notebook.run(cell.replace("--wait", "--wait --update").replace("val_loss=1", "{'val/loss': 1}"))
+    assert (notebook["demo"].run, states(notebook["demo"]), notebook["demo"].notices) == (1, ["DONE"], [])
+
+
+def test_an_objective_that_comes_late_gets_only_a_passing_notice(tmp_path):
+    def train(config):
+        for _ in range(3):
+            tune.report(top1=1)
+        gate(config["door"])
+        tune.report(top5=1)
+
+    experiment = tune.run(train, {"door": str(tmp_path / "door")}, metric="top5", mode="max")
+
+    assert "top5 has not been reported" in until(lambda: experiment.notices)[0]
+    (tmp_path / "door").touch()
+    assert (experiment.wait().state, experiment.notices) == ("DONE", [])
+
+
+def test_a_stop_rule_about_a_metric_that_nothing_reports_gets_a_warning():
+    def train(config):
+        return {"accuracy": 1}
+
+    experiment = tune.run(train, stop="acc>0.9").wait()
+
+    assert experiment.notices == ["The stop rule acc>0.9 needs acc, which trial 0 has not reported."]
+    assert tune.run(train, stop="accuracy>0.9").wait().notices == []
+
+
+def test_five_failures_at_the_start_halt_the_run_with_one_traceback_until_it_is_resumed(notebook, tmp_path):
+    cell = f"%%tune demo --samples 8 --concurrency 1\nimport os\nos.stat({str(tmp_path / 'needed')!r})"
+    notebook.run(cell)
+    demo = notebook["demo"]
+
+    with pytest.raises(tune.ExperimentFailed, match=r"The first 5 trials all failed. Trial 0:\nLine 3") as failure:
+        demo.wait()
+
+    assert str(failure.value).count("Traceback") == 1
+    assert (demo.state, states(demo)) == ("FAILED", ["FAILED"] * 5 + ["PAUSED"] * 3)
+    assert notebook.run(cell).startswith("demo: run 1 failed on")
+    (tmp_path / "needed").touch()
+    demo.resume()
+    assert states(demo.wait()) == ["DONE"] * 8

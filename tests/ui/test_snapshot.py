@@ -1,0 +1,106 @@
+import json
+import pickle
+import subprocess
+
+import pytest
+
+import tune_magic as tune
+from tests.support.waiting import gate, states, until
+from tune_magic.client import routing
+from tune_magic.link import calls
+from tune_magic.packing.archive import Archive
+from tune_magic.ui.snapshot import PAGE_SIZE, ExperimentSource, StoreSource, show
+
+
+def test_a_snapshot_is_json_with_the_objective_first_and_the_buttons_that_apply(tmp_path):
+    def train(config):
+        tune.report(other=float("nan"), score=1 / config["x"])
+        if config["x"] == 2:
+            gate(config["door"])
+
+    space = {"x": tune.grid_search([3, 0, 2, 4]), "door": str(tmp_path / "door")}
+    experiment = tune.run(train, space, metric="score", mode="max", concurrency=1, steps=5)
+    source = ExperimentSource(experiment._handle)
+    until(lambda: experiment.trials[2].last_result)
+
+    view = json.loads(json.dumps(source.read(0), allow_nan=False))
+
+    assert (view["name"], view["run"], view["state"], view["total"], view["steps"]) == ("train", 1, "RUNNING", 4, 5)
+    assert view["counts"] == {"DONE": 1, "FAILED": 1, "RUNNING": 1, "PENDING": 1}
+    assert (view["parameters"], view["metrics"], view["actions"]) == (["x"], ["score", "other"], ["pause", "kill"])
+    assert (view["best"]["id"], view["best"]["metrics"]) == (2, {"score": "0.5"})
+    done, failed, _, pending = view["trials"]
+    assert (done["config"], done["metrics"]) == ({"x": "3"}, {"score": "0.3333", "other": "nan"})
+    assert "ZeroDivisionError" in failed["error"]
+    assert pending["reason"] == "waiting its turn: the concurrency limit is 1"
+    assert [row["actions"] for row in view["trials"]] == [[], ["resume"], ["pause", "kill"], ["pause", "kill"]]
+
+    source.act("pause", "train", 1, 2)
+    assert source.read(0)["trials"][2]["actions"] == ["resume", "kill"]
+    source.act("kill", "train", 1, None)
+    assert (source.read(0)["state"], source.read(0)["actions"]) == ("DONE", ["resume"])
+
+
+def test_trials_come_a_page_at_a_time():
+    experiment = tune.run(lambda config: None, samples=PAGE_SIZE + 1).wait()
+    source = ExperimentSource(experiment._handle)
+
+    pages = [[row["id"] for row in source.read(offset)["trials"]] for offset in (-1, PAGE_SIZE, 1000)]
+
+    assert pages == [list(range(PAGE_SIZE)), [PAGE_SIZE], [PAGE_SIZE]]
+    assert source.read(0)["actions"] == []
+
+
+def test_one_unreadable_experiment_does_not_spoil_the_listing(store):
+    assert StoreSource(store).read(0)["experiments"] == []
+    assert not store.exists()
+    tune.run(lambda config: None, name="good").wait()
+    (store / "bad").mkdir()
+    (store / "bad" / "experiment.db").write_bytes(b"not a database" * 100)
+
+    bad, good = StoreSource(store).read(0)["experiments"]
+
+    assert (bad["state"], bad["actions"], good["state"]) == ("UNREADABLE", [], "DONE")
+    with pytest.raises(tune.TuneError, match="no experiment named"):
+        StoreSource(store).act("kill", "../good", 1, None)
+
+
+def test_listing_and_viewing_never_unpickle_or_start_anything(notebook, tmp_path, monkeypatch):
+    notebook.run(f"""
+        import pathlib
+        class Witness:
+            def __reduce__(self):
+                return pathlib.Path.touch, (pathlib.Path({str(tmp_path / "unpickled")!r}),)
+    """)
+    notebook.run(f"""
+        %%tune demo --max score --samples 1
+        witness = tune.choice([Witness()])
+        tune.report(score=1, checkpoint=Witness())
+        gate({str(tmp_path / "door")!r})
+    """)
+    demo = notebook["demo"]
+    until(lambda: demo.trials[0].checkpoints)
+    routing.release(demo._handle.folder, patience=0)
+    until(lambda: demo.state == "INTERRUPTED")
+    (tmp_path / "unpickled").unlink()
+    notebook.restart()
+
+    with monkeypatch.context() as patch:
+        forbidden = [(calls, "call"), (calls, "call_existing"), (subprocess, "Popen"), (pickle, "loads")]
+        for owner, name in [*forbidden, (Archive, "load")]:
+            patch.setattr(owner, name, lambda *_, name=name, **__: pytest.fail(f"{name} was called"))
+        verbs = ["", "show demo", "show demo 0", "logs demo"]
+        looks = ["", ".best", ".results()", ".history()", ".best.checkpoints", ".best.events()", ".best.last_result"]
+        printed = [notebook.run(cell) for cell in [*(f"%tune {v}" for v in verbs), *(f"demo{x}" for x in looks)]]
+
+    assert "INTERRUPTED" in printed[0] and "<Witness>" in printed[1]
+    assert (demo.state, states(demo)) == ("INTERRUPTED", ["PENDING"])
+    assert not (tmp_path / "unpickled").exists()
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(0.000123456, "0.0001235"), (123456.7, "123457"), ((64,), "(64,)"), ("\ud800", "?"), ("x" * 99, "x" * 59 + "…")],
+)
+def test_values_are_shown_short(value, text):
+    assert show(value) == text
