@@ -43,7 +43,7 @@ def test_only_what_is_used_is_found_through_functions_classes_and_comprehensions
         net, table = Net(), {"key": functools.partial(lambda: f)}
     """)
 
-    found = captured("model = outer(), net, wrapper, table, {g for _ in 'x'}\nprint(model)")
+    found = captured("model = outer(), net, wrapper, table, {g for _ in 'x'}\nprint(model, open)")
 
     assert found == {*"abcdefg", "outer", "net", "wrapper", "table"}
 

@@ -50,6 +50,15 @@ def test_a_view_still_moves_with_its_array(copy, rows, columns, order):
     assert view.tolist() == (whole + 1)[rows, columns].T.tolist()
 
 
+def test_a_dictionarys_view_still_follows_it(copy):
+    rates = {"a": 1}
+
+    values, loaded = copy(values=rates.values(), rates=rates)
+    loaded["b"] = 2
+
+    assert list(values) == [1, 2]
+
+
 def test_a_small_slice_does_not_bring_its_whole_array():
     packed = archive.pack({"values": streams.dump({"head": np.zeros(1 << 20)[:3]}, Scope())}, {})
 

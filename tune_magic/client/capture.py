@@ -126,6 +126,8 @@ class Capture:
             name = read.name
             if name in read.already_set or name in _NEVER_CAPTURED or (cell and name == "tune"):
                 continue
+            if name == "open" and getattr(namespace.get(name), "__wrapped__", None) is open:
+                continue  # IPython's guard for its own streams. Taking it would make an upgrade look like an edit.
             if name in followed:
                 if not followed[name] <= read.already_set:  # Another branch calls it, having set less.
                     followed[name] &= read.already_set

@@ -1,6 +1,7 @@
 """cloudpickle, taught about notebooks: one namespace for all functions, and nothing saved as a lookalike."""
 
 import functools
+import gc
 import io
 import marshal
 import os
@@ -20,6 +21,7 @@ from tune_magic.packing.views import Views
 
 _NAMESPACE = type("Namespace", (), {})()
 _CACHED = type(functools.cache(len))
+_DICT_VIEWS = {type(getattr({}, method)()): method for method in ("keys", "values", "items")}
 _RAY_HANDLES = {"ObjectRef", "ActorHandle", "PlacementGroup", "ClientObjectRef", "ClientActorHandle"}
 
 
@@ -69,6 +71,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return rebuild.code, (marshal.dumps(value), tuple(sys.version_info[:2]))
         if issubclass(kind, type):
             return self._reduce_class(value)
+        if kind in _DICT_VIEWS:  # cloudpickle would store a copy, which no longer follows its dictionary.
+            return getattr(dict, _DICT_VIEWS[kind]), tuple(gc.get_referents(value))
         if kind is _CACHED and value.__module__ == "__main__":
             return rebuild.cached, (value.__wrapped__, *value.cache_parameters().values())
         if isinstance(value, io.IOBase) and not isinstance(value, io.BytesIO | io.StringIO):
