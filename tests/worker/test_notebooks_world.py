@@ -10,11 +10,17 @@ from tests.support.trials import column, define_crash, finish, rows, start
 from tests.support.waiting import iteration, until
 
 
+@pytest.fixture
+def one_worker(monkeypatch, tmp_path):
+    """No other test's warm workers have this environment, so trials that run in turn all get the same process."""
+    monkeypatch.setenv("OWN_WORKER", str(tmp_path))
+
+
 def stored_files(experiment):
     return [path for path in experiment.path.rglob("*") if path.is_file()]
 
 
-def test_variables_are_as_they_were_when_the_cell_ran_and_no_trial_sees_anothers_changes(notebook):
+def test_variables_are_as_they_were_when_the_cell_ran_and_no_trial_sees_anothers_changes(notebook, one_worker):
     notebook.run("""
         import numpy as np
         small, large, items = np.zeros(3), np.zeros(2 << 20), []
@@ -39,7 +45,7 @@ def test_variables_are_as_they_were_when_the_cell_ran_and_no_trial_sees_anothers
 
     results = demo.wait().results()
     assert list(results.seen) == [[2 * gain, 2 * gain, 2, 2, "xx"] for gain in (1, 2, 3)]
-    assert results.pid.nunique() < 3
+    assert results.pid.nunique() == 1
     assert [trial.load().large[-1] for trial in demo.trials] == [2, 4, 6]
 
 
@@ -61,7 +67,7 @@ def test_scikit_learns_settings_are_the_notebooks(notebook):
 
 
 @pytest.mark.torch
-def test_pytorchs_settings_are_the_notebooks_and_not_an_earlier_trials(notebook):
+def test_pytorchs_settings_are_the_notebooks_and_not_an_earlier_trials(notebook, one_worker):
     import torch
 
     body = "import os, torch\ntune.report(dtype=str(torch.ones(1).dtype), pid=os.getpid())"
