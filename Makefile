@@ -5,19 +5,22 @@ KILLS ?= 100
 MINUTES ?= 20
 BIN := $(VENV)/bin
 
-.PHONY: lab test test-slow test-torch simulate chaos lint panel notebooks
+.PHONY: lab test test-slow test-torch test-rllib simulate chaos lint panel notebooks
 
 lab: $(VENV)/.tutorials
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS) notebooks/01_quickstart.ipynb
 
 test: $(VENV)/.test
-	$(BIN)/pytest -m "not torch and not slow"
+	$(BIN)/pytest -m "not (slow or torch or rllib)"
 
 test-slow: $(VENV)/.test
-	$(BIN)/pytest -m "slow and not torch"
+	$(BIN)/pytest -m slow
 
 test-torch: $(VENV)/.test $(VENV)/.test-torch
 	$(BIN)/pytest -m torch
+
+test-rllib: $(VENV)/.test $(VENV)/.test-rllib
+	$(BIN)/pytest -m rllib
 
 simulate: $(VENV)/.test
 	$(BIN)/python -m tests.support.simulation $(SCHEDULES)

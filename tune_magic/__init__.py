@@ -22,7 +22,7 @@ from tune_magic.core.distributions import (
     sample_from,
     uniform,
 )
-from tune_magic.core.errors import DeclarationError, ExperimentFailed, TuneError
+from tune_magic.core.errors import DeclarationError, ExperimentFailed, TuneError, WorkerError
 from tune_magic.core.resources import PlacementGroupFactory
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from tune_magic.client.trial import Trial
     from tune_magic.worker.api import get_checkpoint, get_context, report, steps
     from tune_magic.worker.checkpoint import Checkpoint
+    from tune_magic.worker.sets.worker_set import WorkerSet
     from tune_magic.worker.trainable import Trainable
 
 __version__ = "0.1.0"
@@ -45,13 +46,14 @@ _LAZY = {
     "Trial": "client.trial",
     "Checkpoint": "worker.checkpoint",
     "Trainable": "worker.trainable",
+    "WorkerSet": "worker.sets.worker_set",
 }
 
 __all__ = [
     "Checkpoint", "DeclarationError", "Experiment", "ExperimentFailed", "PlacementGroupFactory", "Trainable", "Trial",
-    "TuneError", "choice", "get_checkpoint", "get_context", "get_experiment", "grid_search", "lograndint",
-    "loguniform", "qloguniform", "qrandint", "quniform", "randint", "randn", "register_trainable", "report", "run",
-    "run_experiments", "sample_from", "steps", "uniform",
+    "TuneError", "WorkerError", "WorkerSet", "choice", "get_checkpoint", "get_context", "get_experiment",
+    "grid_search", "lograndint", "loguniform", "qloguniform", "qrandint", "quniform", "randint", "randn",
+    "register_trainable", "report", "run", "run_experiments", "sample_from", "steps", "uniform",
 ]  # fmt: skip
 
 

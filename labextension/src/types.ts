@@ -11,6 +11,8 @@ export interface TrialRow {
   metrics: Record<string, string>;
   /** The user's own line and the exception, then a blank line, then the traceback. */
   error: string | null;
+  /** For a trial with a worker set: its counts, and then the causes of its latest restarts. */
+  workers: string[];
   actions: Action[];
 }
 

@@ -78,7 +78,7 @@ def test_the_panel_names_the_cluster_and_a_new_address_moves_the_run(cluster, no
 
     said = notebook.run(cell.format(f"--address {cluster.address}"))
 
-    assert f"moved run 1 to {cluster.address}" in said
+    assert f"moved to {cluster.address}" in said
     assert f"Cluster: {cluster.address}" in notebook.run("%tune show demo")
     until(lambda: demo.trials[0].last_result["node"] == cluster.nodes[1].mark)
     demo.kill()

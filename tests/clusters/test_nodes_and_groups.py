@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import time
 
 import pytest
 
@@ -244,3 +245,30 @@ def test_half_placed_groups_do_not_wait_for_each_other(cluster, tmp_path):
 
     assert list(experiment.wait().results().task) == [7, 7]
     assert states(experiment) == ["DONE", "DONE"]
+
+
+def test_losing_a_workers_node_restarts_that_worker_alone_and_the_others_go_on_meanwhile(cluster, tmp_path):
+    def train(config):
+        workers = tune.WorkerSet(lambda ctx: [ctx.worker_index, ctx.recreated_worker, os.getpid()], 2)
+        while not (tmp_path / "stop").exists():
+            tune.report(workers=workers.foreach_worker(lambda worker: time.sleep(0.05) or worker))
+
+    cluster.add_node(cpus=2, resources={"safe": 2})
+    spot = cluster.add_node()
+    group = tune.PlacementGroupFactory([{"CPU": 1, "safe": 1}, {"CPU": 1}, {"CPU": 1, "safe": 1}])
+    experiment = tune.run(train, resources=group)
+    (trial,) = experiment.trials
+    _, second = until(lambda: trial.last_result)["workers"]
+
+    spot.kill()
+
+    until(lambda: trial.last_result["workers"] == [second])
+    reached = iteration(trial)
+    until(lambda: iteration(trial) > reached + 3)
+    cluster.add_node()
+    until(lambda: len(trial.last_result["workers"]) == 2)
+    (tmp_path / "stop").touch()
+    experiment.wait()
+    assert [trial.last_result["workers"][0][:2], trial.last_result["workers"][1]] == [[1, True], second]
+    assert [event["kind"] for event in trial.events() if event["kind"] != "workers"] == ["running", "done"]
+    assert "worker 1 was restarted: its node was lost (1 of 2 healthy, 1 restarted)" in texts(trial)

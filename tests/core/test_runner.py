@@ -13,6 +13,7 @@ from tune_magic.core import invariants
 from tune_magic.core.errors import TuneError
 from tune_magic.core.events import Outcome
 from tune_magic.core.instructions import Abort, Rollback, Start, Verdict, Yield
+from tune_magic.core.ranking import rank
 from tune_magic.core.resources import Request
 from tune_magic.core.run import RunRecord, explain
 from tune_magic.core.runner import TrialRunner
@@ -348,3 +349,31 @@ def test_trials_that_no_node_can_hold_do_not_block_smaller_ones():
 
     assert start.trial == 4
     assert explain(bench.trials[0], bench.run) == "needs 8 GPU"
+
+
+def test_pausing_a_finished_run_does_not_hold_up_its_extension():
+    bench = Bench()
+    bench.start(0)
+    bench.end(0)
+
+    bench.give(cmd.Pause())
+    bench.give(cmd.Extend(samples=2))
+
+    assert (bench.states, bench.run.state) == (["DONE", "PENDING"], "RUNNING")
+
+
+def test_attaching_leaves_a_trial_that_the_user_paused():
+    bench = Bench(samples=2)
+    bench.give(cmd.Pause([0]))
+
+    bench.redeclare()
+
+    assert bench.states == ["PAUSED", "PENDING"]
+
+
+def test_the_iteration_count_can_be_the_objective():
+    bench = Bench(metric="training_iteration", mode="min")
+    bench.start(0)
+    bench.report(0)
+
+    assert rank(bench.trials[0], bench.run.spec.settings) == (False, 1, 0)

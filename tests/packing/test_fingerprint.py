@@ -71,3 +71,11 @@ print(fingerprint(x, Scope([globals()])).whole)
     }
 
     assert len(printed) == 1
+
+
+def test_looking_at_data_or_fitting_it_again_does_not_show():
+    series = "import pandas as pd; x = pd.Series([1, 2], index=pd.date_range('2020', periods=2))"
+    fitted = "from sklearn.feature_extraction.text import TfidfVectorizer as T; x = T(stop_words=['aa']).fit(['aa bb'])"
+
+    assert fingerprint_of(series) == fingerprint_of(f"{series}; repr(x); x.resample('D').mean()")
+    assert fingerprint_of(fitted) == fingerprint_of(f"{fitted}; first = x; {fitted}")

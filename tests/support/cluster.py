@@ -144,6 +144,8 @@ class Cluster:
             "RAY_TMPDIR": str(self.folder),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": str(int(ip != LOOPBACK)),
+            # With gRPC's fork handlers on, about one in ten of the client server's children dies as it starts.
+            "GRPC_ENABLE_FORK_SUPPORT": "0",
             "RAY_prestart_worker_first_driver": "0",
         }
         arguments = ["--head", f"--port={self.address.rpartition(':')[2]}", f"--num-cpus={cpus}"]

@@ -43,6 +43,7 @@ def trial(id: int, state: str = "RUNNING", **changes: Any) -> TrialRow:
         config={"layers": ("(64, 64)", "(32,)")[id % 2], "rate": f"{0.001 * (id + 1):.3g}"},
         metrics={"accuracy": f"{0.97 - 0.013 * id:.3g}", "loss": f"{0.11 + 0.042 * id:.3g}"},
         error=None,
+        workers=[],
         actions=[],
     )
     return row | _BY_STATE[state] | changes

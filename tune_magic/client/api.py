@@ -11,6 +11,7 @@ from tune_magic.client.capture import Code
 from tune_magic.client.declaration import Declaration
 from tune_magic.client.experiment import Experiment
 from tune_magic.client.waiting import notebook_shell
+from tune_magic.compat import rllib
 from tune_magic.core.errors import DeclarationError, did_you_mean
 from tune_magic.core.options import read_keywords, split_run
 from tune_magic.store.database import NoSuchExperiment
@@ -28,16 +29,17 @@ def register_trainable(name: str, trainable: Callable[..., Any]) -> None:
 
 
 def registered(name: str) -> Any:
-    return _registered.get(name)
+    """The trainable that `name` stands for, or None. The names of RLlib's algorithms need no registering."""
+    return _registered.get(name) or (name if name in rllib.NAMES else None)
 
 
 def declare(trainable: Any, space: Any, name: str | None, keywords: Mapping[str, Any]) -> Declaration:
     options = read_keywords(keywords)
     if isinstance(trainable, str):
-        if trainable not in _registered:
+        if registered(trainable) is None:
             hint = did_you_mean(trainable, _registered) or " Call tune.register_trainable first."
             raise DeclarationError(f"No trainable is registered as {trainable!r}.{hint}")
-        name, trainable = name or trainable, _registered[trainable]
+        name, trainable = name or trainable, registered(trainable)
     if name is None:
         name = getattr(getattr(trainable, "func", trainable), "__name__", "").strip("<>") or "experiment"
     main = vars(sys.modules["__main__"])

@@ -12,6 +12,7 @@ from tune_magic.client import routing
 from tune_magic.client.announcement import announce
 from tune_magic.client.capture import Capture, Code
 from tune_magic.client.experiment import Experiment
+from tune_magic.compat import rllib
 from tune_magic.core import resources
 from tune_magic.core.errors import DeclarationError
 from tune_magic.core.options import check_name
@@ -55,6 +56,8 @@ class Declaration:
         self._target = routing.choose_target(options.get("address"), options.get("runtime_env"))
         self._code = code
         if code.cell is None:
+            trainable, space = rllib.adapt(code.trainable, space)
+            code = self._code = replace(code, trainable=trainable)
             _check_trainable(code.trainable)
         self._space, self._objects = build_space(space, conditional)
         self._settings = _settings(options, self._space, code)

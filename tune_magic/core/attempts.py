@@ -22,9 +22,11 @@ from tune_magic.core.trial import (
     CheckpointRecord,
     Intent,
     TrialRecord,
+    WorkerHealth,
 )
 
 CRASHES_IN_A_ROW = 3
+_CAUSES_SHOWN = 5
 _UNUSED_CHECKPOINT = (
     "A resumed trial started over, as its code did not load its checkpoint. "
     "Call tune.get_checkpoint() before the first report."
@@ -58,7 +60,8 @@ def apply(ledger: Ledger, event: ev.AttemptEvent) -> None:
         case ev.Sized():
             trial.request = event.request
             ledger.release(trial, abort=False)
-            ledger.move(trial, PENDING, trial.cause, trial.reason)
+            ledger.enqueue(trial)
+            ledger.log(trial, "resources", f"it asks for {event.request}")
         case ev.Configured():
             trial.draw = {**trial.draw, **event.values}
             trial.reached = sorted({*trial.reached, *event.reached})
@@ -67,8 +70,18 @@ def apply(ledger: Ledger, event: ev.AttemptEvent) -> None:
             ledger.log(trial, "notice", notice.text)
             if notice.key not in ledger.run.notices:
                 ledger.notice(notice.key, notice.text, notice.level)
+        case ev.WorkersChanged():
+            _workers_changed(ledger, trial, event)
         case ev.FileRead():
             ledger.changes.files.append(event)
+
+
+def _workers_changed(ledger: Ledger, trial: TrialRecord, event: ev.WorkersChanged) -> None:
+    before = trial.workers or WorkerHealth()
+    causes = (*before.causes, event.change)[-_CAUSES_SHOWN:] if event.restarted else before.causes
+    trial.workers = WorkerHealth(event.healthy, event.total, before.restarts + event.restarted, causes)
+    ledger.log(trial, "workers", f"{event.change} ({trial.workers})")
+    ledger.touch(trial)
 
 
 def _started(ledger: Ledger, trial: TrialRecord, event: ev.Started) -> None:
@@ -100,6 +113,8 @@ def _roll_back(ledger: Ledger, trial: TrialRecord, point: CheckpointRecord | Non
 
 
 def _reported(ledger: Ledger, trial: TrialRecord, event: ev.Reported) -> None:
+    if ledger.settings.metric == "training_iteration":
+        event = replace(event, row={**event.row, "training_iteration": event.iteration})
     trial.iteration, trial.row = event.iteration, event.row
     trial.latest = {**trial.latest, **event.row}
     if trial.iteration > trial.furthest:

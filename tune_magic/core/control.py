@@ -9,7 +9,7 @@ from tune_magic.core.errors import DeclarationError, TuneError
 from tune_magic.core.instructions import Retune
 from tune_magic.core.ledger import Ledger
 from tune_magic.core.plain import Opaque
-from tune_magic.core.run import Hold
+from tune_magic.core.run import Hold, RunState
 from tune_magic.core.spec import Settings, Spec, check_size
 from tune_magic.core.trial import (
     DONE,
@@ -28,7 +28,7 @@ from tune_magic.core.trial import (
 
 def apply(ledger: Ledger, command: cmd.Command) -> None:
     match command:
-        case cmd.Pause(trials=None):
+        case cmd.Pause(trials=None) if ledger.run.state not in (RunState.DONE, RunState.FAILED):
             if ledger.run.hold in (None, Hold.DISK):
                 ledger.set_hold(Hold.PAUSED, command.reason)
             ledger.pause(ledger.having(PENDING, RUNNING), Cause.EXPERIMENT, command.reason)
@@ -173,10 +173,11 @@ def _redeclare(ledger: Ledger, command: cmd.Redeclare) -> None:
     _respecify(ledger, spec, update=command.update)
     if out_of_time(ledger):
         return
-    if run.hold is not Hold.KILLED:
+    if run.hold is Hold.KILLED:
+        if settings.samples > before.samples:
+            ledger.set_hold(None)
+    elif run.hold or run.state is not RunState.RUNNING:  # Merely attaching leaves single trials paused.
         _resume_run(ledger)
-    elif settings.samples > before.samples:
-        ledger.set_hold(None)
     if command.update:
         run.overruled = False
         for trial in ledger.having(FAILED):

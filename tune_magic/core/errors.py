@@ -20,6 +20,10 @@ class ExperimentFailed(TuneError, RuntimeError):
     """The experiment halted, or every trial failed."""
 
 
+class WorkerError(TuneError, RuntimeError):
+    """A `WorkerSet` cannot go on: a worker failed, and may not be replaced or ignored."""
+
+
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The known name that `word` most resembles, if any does."""
     folded = {name.casefold(): name for name in known}

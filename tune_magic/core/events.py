@@ -117,6 +117,16 @@ class Remarked(AttemptEvent):
 
 
 @dataclass(frozen=True)
+class WorkersChanged(AttemptEvent):
+    """The health of the trial's worker sets, all together."""
+
+    healthy: int
+    total: int
+    change: str
+    restarted: bool
+
+
+@dataclass(frozen=True)
 class FileRead(AttemptEvent):
     path: str
     size: int

@@ -71,6 +71,12 @@ class Ledger:
     def add(self, trial: TrialRecord) -> None:
         self.trials.append(trial)
         self.by_state[PENDING].add(trial.id)
+        self.enqueue(trial)
+
+    def enqueue(self, trial: TrialRecord) -> None:
+        """Let a pending trial start."""
+        trial.waiting, trial.not_before = "", 0.0
+        self.cooling.discard(trial.id)
         heapq.heappush(self.queue, trial.id)
         self.touch(trial)
 

@@ -114,6 +114,13 @@ def place(request: Request, nodes: Mapping[str, Amounts]) -> dict[str, Amounts] 
     return room
 
 
+def actor_options(bundle: Amounts) -> dict[str, Any]:
+    """The arguments with which a Ray actor takes exactly this bundle."""
+    custom = {name: amount for name, amount in bundle.items() if name not in ("CPU", "GPU", "memory")}
+    memory = int(bundle.get("memory", 0)) or None
+    return {"num_cpus": bundle.get("CPU", 0), "num_gpus": bundle.get("GPU", 0), "memory": memory, "resources": custom}
+
+
 def describe(amounts: Mapping[str, float]) -> str:
     """Such as `2 CPU, 0.5 GPU, 4 GB memory`."""
     words = (

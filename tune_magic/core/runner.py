@@ -138,10 +138,7 @@ class TrialRunner:
                     ledger.move(trial, KILLED, Cause.TIMEOUT, reason)
         for trial in [self.trials[i] for i in sorted(ledger.cooling)]:
             if trial.not_before <= ledger.clock:
-                ledger.cooling.remove(trial.id)
-                trial.not_before, trial.waiting = 0.0, ""
-                ledger.touch(trial)
-                heapq.heappush(ledger.queue, trial.id)
+                ledger.enqueue(trial)
         if self.run.elapsed - self._saved_elapsed >= _SAVE_TIME_EVERY:
             ledger.changes.run = True
 

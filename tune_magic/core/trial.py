@@ -87,6 +87,19 @@ class CheckpointRecord:
         return sum(size for size, _ in self.files.values())
 
 
+@dataclass(frozen=True)
+class WorkerHealth:
+    healthy: int = 0
+    total: int = 0
+    restarts: int = 0
+    """Over all the trial's attempts."""
+    causes: tuple[str, ...] = ()
+    """Of the latest restarts. The trial's events have them all."""
+
+    def __str__(self) -> str:
+        return f"{self.healthy} of {self.total} healthy, {self.restarts} restarted"
+
+
 @dataclass
 class TrialRecord:
     id: int
@@ -119,6 +132,7 @@ class TrialRecord:
     allowance_from: float = 0.0
     """The value of `elapsed` from which the trial timeout counts."""
     node: str | None = None
+    workers: WorkerHealth | None = None
 
     @property
     def resume_point(self) -> CheckpointRecord | None:
@@ -137,6 +151,7 @@ class TrialRecord:
             **vars(self),
             "draw": plain.encode(self.draw),
             "intent": self.intent and vars(self.intent),
+            "workers": self.workers and vars(self.workers),
             "request": resources.to_json(self.request),
             "checkpoints": [vars(saved) for saved in self.checkpoints],
         }
@@ -148,6 +163,8 @@ class TrialRecord:
         trial.state, trial.cause = TrialState(data["state"]), Cause(data["cause"])
         if intent := data["intent"]:
             trial.intent = Intent(TrialState(intent["state"]), Cause(intent["cause"]), intent["reason"])
+        if workers := data["workers"]:
+            trial.workers = WorkerHealth(**{**workers, "causes": tuple(workers["causes"])})
         trial.request = resources.from_json(data["request"])
         trial.checkpoints = [
             CheckpointRecord(**{**saved, "files": {name: tuple(file) for name, file in saved["files"].items()}})

@@ -7,12 +7,12 @@ from pathlib import Path
 from tune_magic.core.digests import digest_text
 
 _PACKAGE = Path(__file__).parent.parent
-_RUNNER_PARTS = ("core", "link", "packing", "schedulers", "search", "service", "store", "worker")
+_RUNNER_PARTS = ("compat", "core", "link", "packing", "schedulers", "search", "service", "store", "worker")
 
 
 def installed_build() -> str:
     """A stamp of the files that runners and workers run, ours and Ray's, as they are on disk now."""
-    paths = [_PACKAGE / "__init__.py", *(path for part in _RUNNER_PARTS for path in (_PACKAGE / part).glob("*.py"))]
+    paths = [_PACKAGE / "__init__.py", *(path for part in _RUNNER_PARTS for path in (_PACKAGE / part).rglob("*.py"))]
     ray = importlib.util.find_spec("ray")
     if ray and ray.origin:
         paths.append(Path(ray.origin))

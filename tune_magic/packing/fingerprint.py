@@ -24,6 +24,16 @@ from tune_magic.packing.pickler import Pickler, Scope
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _CLASS_NOISE = {"__module__", "__slotnames__", "__firstlineno__", "__static_attributes__", "_abc_impl", "__doc__"}
 
+_STATE_NOISE = {"sklearn": "_stop_words_id", "pandas": "_cache"}
+"""Pickled with an object, yet no part of its content: an address, and what merely looking at it fills in."""
+
+
+def _without_noise(state: Any, noise: str | None) -> Any:
+    if noise and type(state) is tuple:
+        parts = (_without_noise(part, noise) for part in state)
+        return tuple(part for part in parts if type(part) is not dict or part)  # pandas leaves an empty one out.
+    return {key: item for key, item in state.items() if key != noise} if noise and type(state) is dict else state
+
 
 def is_plain_value(value: Any) -> bool:
     """Whether `value` is a setting, such as a number, a path or a short list, as opposed to data."""
@@ -147,6 +157,7 @@ class _Walker:
         make, args, state, items, pairs = (*reduced, None, None, None)[:5]
         if isinstance(value, set | frozenset):
             args = (set(value),)
+        state = _without_noise(state, _STATE_NOISE.get(kind.__module__.partition(".")[0]))
         return self._all("object", [make, args, state, list(items or ()), list(pairs or ())])
 
     def _function(self, function: types.FunctionType) -> str:

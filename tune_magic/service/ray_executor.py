@@ -172,6 +172,9 @@ class RayExecutor:
     def _digest(self, worker: RemoteWorker, held: Ticket, message: Message) -> ev.AttemptEvent | None:
         """Deal with what is the executor's business, and return what is the run's."""
         match message:
+            case ev.WorkersChanged() if (message.trial, message.lease) == held.who:
+                held.healthy_workers, held.heard = message.healthy, time.monotonic()
+                return message
             case ev.AttemptEvent():
                 return message if (message.trial, message.lease) == held.who else None
             case Output():
@@ -286,7 +289,7 @@ class RayExecutor:
     def _release_broken_groups(self, now: float) -> None:
         """Ray lets a group that lost a node keep the rest. Two such groups could wait for each other for ever."""
         for worker, held in list(self._busy.items()):
-            if self._embedded or worker.group_is_whole():
+            if self._embedded or worker.group_is_whole() or held.copes_with_loss(self.survey.nodes):
                 self._broken.pop(worker, None)
             elif now - max(self._broken.setdefault(worker, now), held.heard) > _BROKEN_GROUP_SECONDS:
                 self._retire(worker)

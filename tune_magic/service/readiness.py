@@ -10,6 +10,8 @@ from tune_magic.service.listener import Call
 
 _JOIN_SECONDS = 24.0
 _EMBEDDED_SECONDS = 180.0
+_RUNTIME_ENV_SECONDS = 600.0
+"""Joining uploads a runtime_env's folders, and over ray:// installs its packages too."""
 
 
 class Readiness:
@@ -19,6 +21,9 @@ class Readiness:
         self._callers: list[tuple[float, Call]] = []
         self._joined = False
         self._silence = 0.0
+        heavy = (target.runtime_env or {}).keys() - {"env_vars"}
+        self._patience = _JOIN_SECONDS if self._address else _EMBEDDED_SECONDS
+        self._first_patience = _RUNTIME_ENV_SECONDS if heavy else self._patience
 
     @property
     def has_callers(self) -> bool:
@@ -47,14 +52,15 @@ class Readiness:
     def tick(self, passed: float, busy: bool) -> str | None:
         """Returns why the cluster must be given up, once it has been silent for too long."""
         self._silence = self._silence + passed if self._driver.started and (busy or self._callers) else 0.0
-        if self._silence < (_JOIN_SECONDS if self._address else _EMBEDDED_SECONDS):
+        patience = self._patience if self._joined else self._first_patience
+        if self._silence < patience:
             return None
         if self._address is None:
-            return f"The embedded Ray did not answer within {_EMBEDDED_SECONDS:g} s."
-        return (
-            f"The Ray cluster at {self.name} did not answer within {_JOIN_SECONDS:g} s. Check that it is running, and "
-            "that this is the address of its head. From outside the cluster, use ray://host:10001."
-        )
+            return f"The embedded Ray did not answer within {patience:g} s."
+        advice = "that this is the address of its head. From outside the cluster, use ray://host:10001."
+        if self._address.startswith("ray://"):
+            advice = "try again: Ray's client server now and then fails to start a connection."
+        return f"The Ray cluster at {self.name} did not answer within {patience:g} s. Check that it runs, and {advice}"
 
     def fail(self, reason: str) -> None:
         if self._joined:  # There may be a new cluster at the address, which a new runner can join.

@@ -9,7 +9,7 @@ import ray
 from ray.util.placement_group import placement_group, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
-from tune_magic.core.resources import Amounts, Request
+from tune_magic.core.resources import Amounts, Request, actor_options
 from tune_magic.service.actor import TrialWorker
 from tune_magic.worker import processes
 from tune_magic.worker.processes import Whereabouts
@@ -37,14 +37,7 @@ class RemoteWorker:
         self.spent = len(request.bundles) > 1  # A group's own actors and tasks must go when its trial does.
         self.gone = False
         self._sent = 0
-        own = dict(request.bundles[0])
-        options: dict[str, Any] = {
-            "num_cpus": own.pop("CPU", 0),
-            "num_gpus": own.pop("GPU", 0),
-            "memory": int(own.pop("memory", 0)) or None,
-            "resources": own,
-            "max_concurrency": 4,
-        }
+        options = actor_options(request.bundles[0]) | {"max_concurrency": 4}
         self._group: Any = None
         if len(request.bundles) > 1:
             self._group = placement_group([bundle for bundle in request.bundles if bundle], request.strategy)

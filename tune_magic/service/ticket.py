@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from tune_magic.core.instructions import Start
-from tune_magic.core.resources import NO_RESOURCES, Amounts, Request, describe, lacking, total
+from tune_magic.core.resources import NO_RESOURCES, Amounts, Request, describe, lacking, place, total
 from tune_magic.service.executor import Job
 from tune_magic.worker.protocol import Assignment, Context
 
@@ -22,6 +22,8 @@ class Ticket:
     told: str = ""
     """The last reason given for its wait."""
     heard: float = field(default_factory=time.monotonic)
+    healthy_workers: int | None = None
+    """None unless it has a worker set."""
 
     @property
     def who(self) -> tuple[int, int]:
@@ -37,6 +39,12 @@ class Ticket:
         if fresh is None:
             fresh = "GPU" in self.request.required_resources  # A process never gives all of a GPU's memory back.
         return None if fresh and self.start.request else _world(self.context)
+
+    def copes_with_loss(self, nodes: Mapping[str, Amounts]) -> bool:
+        """A worker set goes on with the workers that it has. With none, it waits, unless a fresh group would fit."""
+        if self.healthy_workers is None:
+            return False
+        return self.healthy_workers > 0 or place(self.request, nodes) is None
 
     def assignment(self) -> Assignment:
         start = self.start

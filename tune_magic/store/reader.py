@@ -144,7 +144,7 @@ def view_run(folder: Folder, number: int | None = None) -> Iterator[RunView]:
             states = tables.states()
             chosen = max(states, default=0) if number is None else number
             if chosen not in states:
-                known = f"its runs are 1 to {max(states)}" if states else "it was never started"
+                known = f"its runs are {', '.join(map(str, states))}" if states else "it was never started"
                 raise NoSuchExperiment(f"{folder.name} has no run {chosen or 1}: {known}.")
             held_now = holder_of(folder) is not None
             state = states[chosen]

@@ -128,6 +128,7 @@ def _row(trial: TrialRecord, spec: Spec, metrics: list[str]) -> TrialRow:
         "config": {name: show(value) for name, value in trial.visible_draw(spec.space).items()},
         "metrics": {name: show(trial.latest[name]) for name in metrics if name in trial.latest},
         "error": trial.error and trial.error[:_LONGEST_ERROR],
+        "workers": [f"Workers: {trial.workers}", *trial.workers.causes] if trial.workers else [],
         "actions": [action for action, is_allowed in allowed.items() if is_allowed],
     }
 

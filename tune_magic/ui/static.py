@@ -66,6 +66,9 @@ def _remarks(snapshot: Snapshot) -> list[str]:
     if (best := snapshot["best"]) and best["config"]:
         config = ", ".join(f"{name}={value}" for name, value in best["config"].items())
         remarks.append(f"Config of trial {best['id']}: {config}")
+    remarks += [
+        f"Trial {trial['id']}. {'; '.join(trial['workers'])}" for trial in snapshot["trials"] if trial["workers"]
+    ]
     if snapshot["cluster"]:
         remarks.append(f"Cluster: {snapshot['cluster']}")
     return remarks + [_notice(notice) for notice in snapshot["notices"]]

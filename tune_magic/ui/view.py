@@ -14,6 +14,8 @@ class TrialRow(TypedDict):
     metrics: dict[str, str]
     error: str | None
     """The user's own line and the exception, then a blank line, then the traceback."""
+    workers: list[str]
+    """For a trial with a worker set: its counts, and then the causes of its latest restarts."""
     actions: list[Action]
 
 

@@ -19,6 +19,7 @@ from tune_magic.worker.depot import StoreFull
 from tune_magic.worker.loop import CellRun
 from tune_magic.worker.program import PYTHON
 from tune_magic.worker.session import Session, TrialEnded
+from tune_magic.worker.sets.berth import Berth
 from tune_magic.worker.trainable import run_class
 from tune_magic.worker.world import World
 
@@ -44,13 +45,13 @@ def run_attempt(session: Session, world: World, scratch: Path, node: str) -> ev.
     world.watch.tell = lambda sighting: session.send(ev.FileRead, *sighting)
     try:
         with world.entered(assignment.request or NO_RESOURCES) as session.namespace:
-            Session.current = session
+            Session.current, Berth.current = session, Berth(session, world)
             try:
                 return _run(session, world, scratch)
             finally:
                 for release in reversed(session.at_exit):
                     release()
-                Session.current = None
+                Session.current = Berth.current = None
     except StoreFull:
         return ev.Ended(*who, Outcome.DISK_FULL, "a checkpoint did not fit")
     except BaseException as error:

@@ -1,8 +1,12 @@
 """The environment variables of a trial: the notebook's, but for those that belong to the worker or its machine."""
 
 import math
+import os
 import socket
 from collections.abc import Mapping
+from contextlib import suppress
+
+import threadpoolctl
 
 from tune_magic.core.resources import Request
 from tune_magic.worker.processes import RUNNER_MARK, WORKER_MARK
@@ -46,3 +50,14 @@ def for_trial(
     merged = {name: value for name, value in workers.items() if is_workers(name) or not embedded}
     merged |= dict.fromkeys(THREAD_VARIABLES, str(threads(request)))
     return merged | {name: value for name, value in notebooks.items() if not is_workers(name)}
+
+
+def apply(wanted: Mapping[str, str]) -> None:
+    current = dict(os.environ)
+    if current != wanted:
+        for name in current.keys() - wanted.keys():
+            del os.environ[name]
+        os.environ.update(wanted)
+    if current.get("OMP_NUM_THREADS") != wanted["OMP_NUM_THREADS"]:
+        with suppress(ValueError):  # For the libraries that loaded before the variables were set.
+            threadpoolctl.threadpool_limits(int(wanted["OMP_NUM_THREADS"]))

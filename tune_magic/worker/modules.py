@@ -77,6 +77,8 @@ class StoredModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         name = module.__name__
         if source := self.modules[name]["source"]:
             remember_source(self.paths[name], source)
+            if rays_pickler := sys.modules.get("ray.cloudpickle"):
+                rays_pickler.register_pickle_by_value(module)  # The trial's own tasks and actors cannot import it.
             if name not in self._compiled:
                 self._compiled[name] = compile(source, self.paths[name], "exec", dont_inherit=True)
             exec(self._compiled[name], vars(module))

@@ -102,6 +102,11 @@ class Session:
         self._unclaimed = False
         return self.restored
 
+    @property
+    def has_resumed(self) -> bool:
+        """Whether the trial's code has taken up a checkpoint."""
+        return self.restored is not None and not self._unclaimed
+
     def settle_start(self) -> None:
         """Code that has not taken its checkpoint by now is starting over, and its rows must say so."""
         if self._unclaimed:

@@ -3,12 +3,10 @@
 import os
 import sys
 import types
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-import threadpoolctl
 
 from tune_magic.core.resources import Request
 from tune_magic.worker import environment, modules
@@ -26,7 +24,6 @@ class Origin:
         self.scratch = scratch
         self.environment = dict(os.environ)
         self.path = list(sys.path)
-        self.threads: str | None = None
         # A runtime_env's working_dir is where Ray has put us, and where the user expects to be.
         self.working_dir = Path.cwd() if "working_dir_files" in os.getcwd() else None
 
@@ -60,11 +57,7 @@ class World:
             self._environments[request] = environment.for_trial(
                 origin.environment, context.environment, context.host, request
             )
-        _set_environment(self._environments[request])
-        if origin.threads != os.environ["OMP_NUM_THREADS"]:
-            origin.threads = os.environ["OMP_NUM_THREADS"]
-            with suppress(ValueError):  # For the libraries that loaded before the variables were set.
-                threadpoolctl.threadpool_limits(int(origin.threads))
+        environment.apply(self._environments[request])
         os.chdir(self.cwd)
         sys.path[:] = [os.path.normpath(context.cwd / path) for path in context.spec.program.paths] + origin.path
         finder: Any = self.program.modules
@@ -93,11 +86,3 @@ def _name_of(filename: str) -> str:
     if filename.startswith("<%%tune"):
         return "the cell"
     return "an earlier cell" if "ipykernel_" in filename or filename.startswith("<") else os.path.basename(filename)
-
-
-def _set_environment(wanted: Mapping[str, str]) -> None:
-    current = dict(os.environ)
-    if current != wanted:
-        for name in current.keys() - wanted.keys():
-            del os.environ[name]
-        os.environ.update(wanted)

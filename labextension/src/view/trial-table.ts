@@ -50,13 +50,14 @@ function cellList(tag: "th" | "td", row: HTMLElement, after: HTMLElement): Keyed
   return new KeyedList<Cell>(row, ({ group, name }) => `${group}/${name}`, create, after);
 }
 
-/** A trial's row, and one below it for its error and for what became of a click. */
+/** A trial's row, and one below it for its workers, its error and for what became of a click. */
 class TrialRows implements Part<Row> {
   readonly node = element("tbody", "tm-trial");
   private readonly badge = new Badge();
   private readonly reason = element("span", "tm-reason");
   private readonly step = element("td", "tm-step");
   private readonly failure = new Failure();
+  private readonly workers = element("div", "tm-workers");
   private readonly below = element("td");
   private readonly controls: Controls;
   private readonly cells: KeyedList<Cell>;
@@ -68,7 +69,7 @@ class TrialRows implements Part<Row> {
     const state = element("td", "", element("div", "tm-status", this.badge.node, " ", this.reason));
     const row = element("tr", "tm-row", id, state, this.step, element("td", "tm-actions", this.controls.node));
     this.cells = cellList("td", row, this.step);
-    this.below.append(element("div", "tm-below", this.controls.feedback.node, this.failure.node));
+    this.below.append(element("div", "tm-below", this.workers, this.controls.feedback.node, this.failure.node));
     this.node.dataset.trial = String(trial.id);
     this.node.append(row, element("tr", "tm-row-below", this.below));
   }
@@ -84,6 +85,8 @@ class TrialRows implements Part<Row> {
     this.cells.update(values);
     this.controls.update(trial.actions);
     this.below.colSpan = FIXED_COLUMNS + values.length;
+    this.workers.hidden = trial.workers.length === 0;
+    setText(this.workers, trial.workers.join("\n"));
     this.failure.update(trial.state === "FAILED" ? trial.error : null);
   }
 }

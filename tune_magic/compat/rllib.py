@@ -1,0 +1,94 @@
+"""Running an RLlib algorithm as a trainable."""
+
+import numbers
+import sys
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from tune_magic.core.errors import DeclarationError
+from tune_magic.core.resources import PlacementGroupFactory
+from tune_magic.worker.api import get_context
+from tune_magic.worker.trainable import Trainable
+
+NAMES = ("APPO", "BC", "CQL", "DQN", "DreamerV3", "IMPALA", "IQL", "MARWIL", "PPO", "SAC")
+"""So that a mistyped variable need not import RLlib. Its own registry has the last word."""
+
+_NOT_METRICS = {"config", "date", "timestamp", "pid", "hostname", "node_ip", "trial_id", "done", "time_total_s"}
+_NOT_METRICS |= {"time_since_restore", "iterations_since_restore"}
+
+
+def adapt(trainable: Any, space: Any) -> tuple[Any, Any]:
+    """A trainable and a space of ours, if these are RLlib's. Anything else comes back as it is."""
+    if isinstance(trainable, str) and trainable in NAMES:
+        trainable = _by_name(trainable)
+    module = sys.modules.get("ray.rllib.algorithms")
+    if module is None or not hasattr(module, "Algorithm"):
+        return trainable, space
+    if not (isinstance(trainable, type) and issubclass(trainable, module.Algorithm)):
+        return trainable, space
+    config = space.to_dict() if isinstance(space, module.AlgorithmConfig) else space
+    env = config.get("env") if isinstance(config, Mapping) else None
+    members = {"algorithm": trainable, "environments": _registered_environment(env), "__module__": "__main__"}
+    return type(trainable.__name__, (AlgorithmTrainable,), members), config
+
+
+def _by_name(name: str) -> type:
+    try:
+        from ray.rllib.algorithms.registry import ALGORITHMS
+
+        found: type = ALGORITHMS[name]()[0]  # type: ignore[no-untyped-call]
+    except ImportError as error:
+        raise DeclarationError(
+            f"{name} needs RLlib, and {error.name or error} is missing. Install it: pip install 'ray[rllib]' torch"
+        ) from None
+    return found
+
+
+def _registered_environment(env: Any) -> dict[str, Any]:
+    """`register_env` tells only the process that calls it, or its own cluster, so the creator goes along."""
+    from ray.tune.registry import ENV_CREATOR, _global_registry
+
+    known = isinstance(env, str) and _global_registry.contains(ENV_CREATOR, env)
+    return {env: _global_registry.get(ENV_CREATOR, env)} if known else {}
+
+
+class AlgorithmTrainable(Trainable):
+    algorithm: ClassVar[Any]
+    environments: ClassVar[dict[str, Any]]
+
+    @classmethod
+    def default_resource_request(cls, config: dict[Any, Any]) -> PlacementGroupFactory:
+        asked = cls.algorithm.default_resource_request(config)
+        return PlacementGroupFactory(asked.bundles, asked.strategy)
+
+    def setup(self, config: dict[Any, Any]) -> None:
+        from ray.tune.registry import register_env
+        from ray.tune.trainable import trainable
+
+        for name, creator in self.environments.items():
+            register_env(name, creator)
+        trainable.DEFAULT_STORAGE_PATH = str(get_context().trial_dir)  # type: ignore[attr-defined]  # Not ~/ray_results.
+        self._algorithm = self.algorithm(config=config)
+
+    def step(self) -> dict[str, Any]:
+        return _metrics({key: value for key, value in self._algorithm.train().items() if key not in _NOT_METRICS})
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        self._algorithm.save_checkpoint(checkpoint_dir)
+
+    def load_checkpoint(self, checkpoint: str) -> None:
+        self._algorithm.load_checkpoint(checkpoint)
+
+    def cleanup(self) -> None:
+        self._algorithm.stop()
+
+
+def _metrics(result: Mapping[Any, Any]) -> dict[str, Any]:
+    """A result also holds objects and long lists, which are no use in a table."""
+    kept: dict[str, Any] = {}
+    for key, value in result.items():
+        if isinstance(value, Mapping):
+            kept[key] = _metrics(value)
+        elif isinstance(value, numbers.Real | str) or getattr(value, "shape", None) == ():
+            kept[key] = value
+    return kept
