@@ -17,6 +17,7 @@ from pathlib import Path
 
 import psutil
 from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 from tests.support import processes
 from tests.support.cluster import LOOPBACK, Cluster, client_environment, need, own_network
@@ -47,7 +48,7 @@ ODDS = {"worker": 12, "runner": 4, "node": 4, "head": 0.5, "partition": 1.5}
 class Chaos:
     def __init__(self, seed, hosts):
         self.random, self.hosts, self.done = random.Random(seed), hosts, Counter()
-        self.shell = InteractiveShell.instance()
+        self.shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
         self.cluster, self.samples = None, 2 * NODES * CPUS
         self.safe = {}
 
@@ -175,12 +176,12 @@ def main():
     with own_network() as private, client_environment(), tempfile.TemporaryDirectory() as folder:
         if os.environ.get("TUNE_MAGIC_NO_SKIP") == "1":
             need(private, "needs root for its test hosts")
-        os.chdir(folder)
         os.environ["TUNE_MAGIC_STORE"] = str(Path(folder, "store"))
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = str(int(private))
         chaos = Chaos(options.seed, Hosts(folder) if private else None)
         try:
-            figures = chaos.run(options.kills)
+            with contextlib.chdir(folder):
+                figures = chaos.run(options.kills)
         finally:
             if chaos.cluster:
                 chaos.cluster.close()
