@@ -118,7 +118,7 @@ def test_a_cut_off_worker_that_runs_on_changes_nothing(cluster, tmp_path):
 
     (tmp_path / "thaw").touch()
     os.kill(first["pid"], signal.SIGCONT)
-    until(lambda: list((experiment.path / "staging").glob("*/checkpoint-*/checkpoint")))
+    until(lambda: list((experiment.path / "staging").glob("*/*-checkpoint-*/checkpoint")))
     (tmp_path / "finish").touch()
 
     assert list(experiment.wait().history().by) == ["first", "second"]
@@ -218,6 +218,12 @@ def test_losing_a_helpers_node_is_no_failure(cluster, tmp_path):
     (trial,) = experiment.trials
 
     cluster.node_marked(until(lambda: trial.last_result)["helper"]).kill()
+    moved = """
+        alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+        groups = [group for group in ray.util.placement_group_table().values() if group["state"] == "CREATED"]
+        answer = any(set(group["bundles_to_node_id"].values()) <= alive for group in groups) and len(alive) == 3
+    """
+    until(lambda: cluster.ask(moved))  # The group is whole again, and only the trial's actor is gone.
     (tmp_path / "open").touch()
 
     assert (states(experiment.wait()), iterations(experiment, 0)) == (["DONE"], [1, 2, 3])

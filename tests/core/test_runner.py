@@ -100,7 +100,9 @@ def test_its_state_survives_pickle_and_json():
 
     invariants.check(copy)
     assert (copy.run, copy.trials) == (bench.run, bench.trials)
-    assert [TrialRecord.from_json(json.loads(json.dumps(t.to_json()))) for t in bench.trials] == bench.trials
+    trial = bench.trials[0]
+    assert TrialRecord.from_json(json.loads(json.dumps(trial.to_json()))) == replace(trial, checkpoints=[])
+    assert CheckpointRecord.from_json(json.loads(json.dumps(vars(trial.resume_point)))) == trial.resume_point
     assert RunRecord.from_json(json.loads(json.dumps(bench.run.to_json())), bench.run.spec) == bench.run
 
 
@@ -377,3 +379,63 @@ def test_the_iteration_count_can_be_the_objective():
     bench.report(0)
 
     assert rank(bench.trials[0], bench.run.spec.settings) == (False, 1, 0)
+
+
+def test_saving_the_same_early_checkpoint_again_is_no_progress():
+    bench = Bench()
+    for _ in range(3):
+        bench.start(0)
+        bench.tell(0, ev.StartedOver)
+        bench.report(0, save=True)
+        bench.end(0, Outcome.CRASHED)
+        bench.wait(3)
+
+    assert bench.states == ["FAILED"]
+
+
+def test_a_passing_lead_does_not_cost_the_best_finished_trial_its_checkpoint():
+    bench = Bench(samples=2, metric="score", mode="max", disk_budget=10)
+    bench.start(0, 1)
+    bench.report(0, 85, save=True)
+    bench.end(0)
+
+    bench.report(1, 90, save=True)
+    bench.report(1, 50, save=True)
+    bench.end(1)
+
+    assert [bench.kept(0), bench.kept(1)] == [[1], []]
+
+
+def test_an_update_does_not_undo_a_pause_that_is_under_way():
+    bench = Bench(samples=2)
+    bench.start(0)
+    bench.give(cmd.Pause([0]))
+
+    bench.redeclare(update=True)
+    bench.end(0, Outcome.YIELDED)
+
+    assert bench.states == ["PAUSED", "PENDING"]
+
+
+def test_while_its_runner_drains_a_waiting_trial_says_so():
+    bench = Bench(samples=2)
+    bench.start(0)
+
+    bench.give(ev.Draining())
+
+    assert explain(bench.trials[1], bench.run).endswith("so that another runner can take over")
+
+
+def test_the_searcher_and_the_scheduler_are_told_of_a_lost_node():
+    bench, told = Bench(), []
+    for policy in (bench.runner.ledger.searcher, bench.runner.ledger.scheduler):
+        policy.on_state = policy.on_rollback = lambda *news: told.append(news)
+    bench.start(0)
+    bench.report(0, save=True)
+    bench.report(0)
+    told.clear()
+
+    bench.end(0, Outcome.NODE_LOST)
+    bench.start(0)
+
+    assert told == [(0, "PENDING")] * 2 + [(0, 1)] * 2 + [(0, "RUNNING")] * 2

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tune_magic.core.resources import Request, lacking, place, total
 from tune_magic.service.allocation import allocate
+from tune_magic.service.ticket import busy_reason
 
 
 def cpus(*amounts, strategy="PACK"):
@@ -104,3 +105,14 @@ def test_it_never_asks_for_more_than_there_is_and_never_leaves_an_empty_cluster_
     assert not lacking(total(request.required_resources for request in held), capacity)
     assert len(result.assign) + result.starting.total() + len(result.blocked) == sum(map(len, queues))
     assert result.assign or result.starting or not any(queues)
+
+
+def test_behind_a_blocked_trial_each_gets_its_own_true_reason():
+    large, small, impossible = Want("a", cpus(4)), Want("b", cpus(1)), Want("a", Request([{"TPU": 1}]))
+
+    result = plan([[large, impossible], [small]], busy=[("b", Worker(cpus(1)))])
+
+    assert (result.blocked, result.held_back, result.unplaceable) == ([large, small], [small], [impossible])
+    assert busy_reason(small.request, result.free, {"CPU": 4}, held_back=True) == (
+        "waiting for 1 CPU; free now: 3 CPU, of 4 CPU, but a trial ahead of it in the queue comes first"
+    )

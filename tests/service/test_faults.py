@@ -7,7 +7,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 
+import numpy as np
 import pytest
 
 import tune_magic as tune
@@ -222,3 +224,33 @@ def test_killing_one_trial_of_an_interrupted_run_starts_none(tmp_path):
     experiment.trials[0].kill()
 
     assert (experiment.state, states(experiment)) == ("INTERRUPTED", ["KILLED", "PENDING"])
+
+
+def test_a_trial_that_starts_over_stores_its_large_parts_again():
+    def train(config):
+        for step in range(2):
+            tune.report(checkpoint=[step, np.ones(10**6)])
+            if tune.get_context().attempt == 1:
+                os._exit(1)
+
+    experiment = tune.run(train).wait()
+
+    step, frozen = experiment.trials[0].load()
+    assert (step, frozen.sum()) == (1, 10**6)
+    assert "did not load its checkpoint" in experiment.notices[0]
+
+
+def test_a_thread_that_a_trial_leaves_cannot_report_into_the_next(tmp_path):
+    def train(config):
+        def intrude():
+            gate(tmp_path / "second has started")
+            tune.report(intruder=True)
+
+        if tune.get_context().trial_id == 0:
+            threading.Thread(target=intrude, daemon=True).start()
+        return {"pid": os.getpid()}
+
+    first, second = tune.run(train, samples=2, concurrency=1).wait().results().pid
+
+    assert first != second
+    until(lambda: not processes.alive(first))

@@ -23,6 +23,7 @@ def test_every_way_of_asking_becomes_one_representation():
         (lambda: to_request({"gpu": 1.5}), "cannot reserve 1.5 of GPU"),
         (lambda: to_request({"memory": 4}), "a size such as"),
         (lambda: to_request([{"CPU": 1}]), "a tune.PlacementGroupFactory"),
+        (lambda: to_request({"object_store_memory": 10**8}), "does not let a trial reserve"),
         (lambda: Request([]), "a list of bundles"),
         (lambda: Request([{"CPU": 1}, {}]), "Only the first bundle"),
         (lambda: Request([{"CPU": 1}], "SCATTER"), "one of PACK"),

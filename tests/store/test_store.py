@@ -1,3 +1,4 @@
+import errno
 import os
 import signal
 import sqlite3
@@ -8,14 +9,17 @@ from contextlib import closing
 import pytest
 
 from tests.support.specs import make_run
+from tune_magic.client import routing
 from tune_magic.core import events as ev
 from tune_magic.core.errors import TuneError
 from tune_magic.core.ranking import rank
+from tune_magic.link.home import Target
 from tune_magic.service.hosted import Hosted
 from tune_magic.store import database, files
-from tune_magic.store.layout import Folder
+from tune_magic.store.layout import Folder, checkpoint_path
 from tune_magic.store.lock import Locked, holder_of
 from tune_magic.store.reader import view_run
+from tune_magic.store.shortage import Shortage
 from tune_magic.store.writer import Writer
 
 
@@ -174,3 +178,42 @@ def test_a_missing_database_beside_checkpoints_is_damage(folder):
         pass
     with pytest.raises(files.Damaged, match="it is missing"):
         Writer(folder, "test")
+
+
+def test_what_an_ended_attempt_had_staged_goes_at_once_and_a_live_ones_stays(folder):
+    hosted, live = host(folder, [1, 2])
+    staged = [hosted.writer.staged(checkpoint_path(1, trial, 2)) for trial in (0, 1)]
+    for path in staged:
+        path.mkdir()
+
+    hosted.handle(live.job, [ev.Ended(0, live.runner.trials[0].lease, ev.Outcome.NODE_LOST, "lost")])
+    hosted.commit()
+
+    assert [path.exists() for path in staged] == [False, True]
+    hosted.writer.close()
+
+
+def test_a_quota_on_a_roomy_disk_is_over_when_a_write_succeeds(folder, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    writer = Writer(folder, "test")
+    monkeypatch.setattr("tune_magic.store.shortage._RETRY_SECONDS", 0)
+    shortage = Shortage(writer)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "write_synced", refuse)
+        assert not shortage.is_over()
+    assert shortage.is_over()
+    writer.close()
+
+
+def test_a_writer_on_another_host_is_named_and_never_called(folder, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("socket.gethostname", lambda: "elsewhere")
+        other = Writer(folder, Target().runner)
+
+    with pytest.raises(Locked, match="on elsewhere"):
+        Writer(folder, "test")
+    assert routing.runner_of(folder) is None
+    other.close()

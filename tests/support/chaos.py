@@ -79,7 +79,7 @@ class Chaos:
         if experiment.state == "INTERRUPTED":
             experiment.resume(self.cluster.address)
         with experiment._handle.view() as view:
-            trials = view.trials()
+            trials = view.trials(checkpoints=True)
         for trial in trials:
             safe = trial.state == "DONE", trial.resume_point.iteration if trial.resume_point else 0
             assert safe >= self.safe.get(trial.id, safe), f"trial {trial.id} lost work"

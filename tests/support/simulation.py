@@ -130,7 +130,6 @@ class Simulation:
         except OSError as error:
             self.tally["full disks"] += 1
             self.hosted.recover(error)
-            self.hosted._room_needed = 0
             self.live = self.hosted.adopt(1, "simulated", {})
             self.hosted.commit()
 
@@ -215,7 +214,7 @@ class Simulation:
         rows = {}
         for row in view.history():
             rows.setdefault(row.trial, []).append(row)
-        for trial in view.trials():
+        for trial in view.trials(checkpoints=True):
             history, score, expected = rows.get(trial.id, []), 0, []
             for _ in range(trial.iteration):
                 expected.append(score := next_score(trial.id, score))

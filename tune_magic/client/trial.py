@@ -45,7 +45,7 @@ class Trial:
         self._handle, self._id = handle, trial_id
 
     def _record_in(self, view: RunView) -> TrialRecord:
-        found = view.trials(self._id, 1)
+        found = view.trials(self._id, 1, checkpoints=True)
         if not found:
             raise TuneError(f"Trial {self._id} had not started, and was dropped when the run's settings changed.")
         return found[0]

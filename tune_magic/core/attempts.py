@@ -136,8 +136,8 @@ def _reported(ledger: Ledger, trial: TrialRecord, event: ev.Reported) -> None:
 
 def _checkpointed(ledger: Ledger, trial: TrialRecord, saved: CheckpointRecord) -> None:
     ledger.heard[trial.id] = ledger.clock
-    if saved.resumable:
-        trial.crashes = 0
+    if saved.iteration > trial.furthest_saved:
+        trial.furthest_saved, trial.crashes = saved.iteration, 0
     ledger.keep_checkpoint(trial, replace(saved, row=trial.row, latest=trial.latest))
     for old in retention.superseded(trial, ledger.settings, ledger.scheduler.pinned()):
         ledger.drop_checkpoint(trial, old)

@@ -225,7 +225,7 @@ def _respecify(ledger: Ledger, spec: Spec, update: bool = False) -> None:
             ledger.move(trial, PENDING, trial.cause, trial.reason)
             continue
         ledger.changes.instructions.append(Retune(trial.id, trial.lease, spec.settings))
-        if update:
+        if update and not (trial.intent and trial.intent.state is PAUSED):
             ledger.ask_to_yield(trial, Intent(PENDING, Cause.USER, "restarted with the update"))
         elif spec.settings.resources != old.settings.resources and trial.resume_point and not trial.intent:
             ledger.ask_to_yield(trial, Intent(PENDING, Cause.ITSELF, "restarted with its new resources"))

@@ -73,6 +73,8 @@ def _bundle(given: Any) -> Amounts:
     bundle = {}
     for key, value in flat.items():
         name = _STANDARD.get(str(key).lower(), str(key))
+        if name in ("object_store_memory", "bundle"):
+            raise DeclarationError(f"Ray does not let a trial reserve {name}. Leave it out.")
         try:
             amount = float(quantities.size(value) if name == "memory" and value else quantities.amount(value))
         except ValueError as expected:

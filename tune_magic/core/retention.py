@@ -50,12 +50,13 @@ def expendable(
     last_place = (True, float("inf"))
     holders = [trial for trial in trials if trial.checkpoints]
     ranks = {trial.id: rank(trial, settings) for trial in holders}
-    winner = min(filter(None, ranks.values()), default=None)
+    # A running trial may lead now and lose in the end, so it is the best of the finished ones that is spared.
+    best_finished = min(filter(None, (ranks[t.id] for t in holders if t.state not in UNFINISHED)), default=None)
     holders.sort(key=lambda trial: ranks[trial.id] or (*last_place, -trial.id), reverse=True)
     spare: list[tuple[TrialRecord, CheckpointRecord]] = []
     final: list[tuple[TrialRecord, CheckpointRecord]] = []
     for trial in holders:
-        is_best = winner is not None and trial.id == winner[-1]
+        is_best = ranks[trial.id] is not None and ranks[trial.id] == best_finished
         own_best = best_checkpoint(trial.checkpoints, settings)
         for saved in trial.checkpoints:
             is_last = saved is trial.checkpoints[-1] or saved is trial.resume_point

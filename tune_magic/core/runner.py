@@ -108,7 +108,8 @@ class TrialRunner:
 
     def _drain(self) -> None:
         ledger = self.ledger
-        ledger.draining = True
+        ledger.draining = ledger.changes.run = True
+        self.run.waiting = "waiting for the running trials to checkpoint or end, so that another runner can take over"
         for trial in [self.trials[i] for i in sorted(ledger.leased)]:
             if trial.state is PENDING:
                 ledger.move(trial, PENDING, trial.cause, trial.reason)

@@ -86,6 +86,10 @@ class CheckpointRecord:
     def size(self) -> int:
         return sum(size for size, _ in self.files.values())
 
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "CheckpointRecord":
+        return cls(**{**data, "files": {name: tuple(file) for name, file in data["files"].items()}})
+
 
 @dataclass(frozen=True)
 class WorkerHealth:
@@ -125,8 +129,9 @@ class TrialRecord:
     error: str | None = None
     failures: int = 0
     crashes: int = 0
-    """In a row, with no new checkpoint and no iteration past `furthest`."""
+    """In a row, with no iteration past `furthest` and no checkpoint past `furthest_saved`."""
     furthest: int = 0
+    furthest_saved: int = 0
     not_before: float = 0.0
     elapsed: float = 0.0
     allowance_from: float = 0.0
@@ -147,13 +152,13 @@ class TrialRecord:
         }
 
     def to_json(self) -> dict[str, Any]:
+        """Without its checkpoints, which may be many, and are stored one by one."""
         return {
-            **vars(self),
+            **{name: value for name, value in vars(self).items() if name != "checkpoints"},
             "draw": plain.encode(self.draw),
             "intent": self.intent and vars(self.intent),
             "workers": self.workers and vars(self.workers),
             "request": resources.to_json(self.request),
-            "checkpoints": [vars(saved) for saved in self.checkpoints],
         }
 
     @classmethod
@@ -166,8 +171,4 @@ class TrialRecord:
         if workers := data["workers"]:
             trial.workers = WorkerHealth(**{**workers, "causes": tuple(workers["causes"])})
         trial.request = resources.from_json(data["request"])
-        trial.checkpoints = [
-            CheckpointRecord(**{**saved, "files": {name: tuple(file) for name, file in saved["files"].items()}})
-            for saved in data["checkpoints"]
-        ]
         return trial

@@ -3,6 +3,7 @@
 It is a pure function of who waits and what is held.
 """
 
+import functools
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -46,6 +47,8 @@ class Allocation(Generic[W, H]):
     starting: Counter[Request] = field(default_factory=Counter)
     """How many new workers should be on their way, for each request."""
     blocked: list[W] = field(default_factory=list)
+    held_back: list[W] = field(default_factory=list)
+    """Those of `blocked` that wait behind another trial, though there may be room for them."""
     unplaceable: list[W] = field(default_factory=list)
     free: Amounts = field(default_factory=dict)
 
@@ -72,7 +75,12 @@ def allocate(
         weightless += not worker.request.required_resources
     result.free = total(room.values())
     room = _with(room, spare, -1)
-    lines = [deque(queue) for queue in queues if queue]
+    lines: list[deque[W]] = []
+    placeable = functools.cache(lambda request: place(request, nodes) is not None)
+    for queue in queues:
+        lines.append(deque(want for want in queue if placeable(want.request)))
+        result.unplaceable += [want for want in queue if not placeable(want.request)]
+    result.starting.update(want.request for want in result.unplaceable if can_grow)
     reserved: set[str] = set()
 
     def share(line: deque[W]) -> float:
@@ -83,12 +91,9 @@ def allocate(
         line = min(lines, key=share)
         want = line.popleft()
         request, need = want.request, want.request.required_resources
-        if place(request, nodes) is None:
-            result.unplaceable.append(want)
-            result.starting[request] += can_grow
-            continue
         crowded = not need and weightless >= max(_MOST_WITHOUT_RESOURCES, capacity.get("CPU", 0))
         if crowded or reserved & need.keys():
+            result.held_back += [want, *line]
             result.blocked += [want, *line]
             line.clear()
             continue
@@ -99,6 +104,7 @@ def allocate(
             if can_grow and not reserved:
                 result.starting.update(other.request for other in (want, *line))
             reserved |= lacking(need, total(_with(room, spare, +1).values())) or need.keys()
+            result.held_back += line
             result.blocked += [want, *line]
             line.clear()
             continue

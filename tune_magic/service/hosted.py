@@ -1,15 +1,12 @@
 """An experiment in a runner's hands: the state machines of its live runs, and the writer of its folder."""
 
-import shutil
 import socket
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from tune_magic.core import commands as cmd
 from tune_magic.core import events as ev
-from tune_magic.core.instructions import Abort, Instruction
+from tune_magic.core.instructions import Abort, Instruction, Start
 from tune_magic.core.policies import SchedulerFactory
 from tune_magic.core.run import Hold, RunRecord, RunState
 from tune_magic.core.runner import TrialRunner
@@ -19,10 +16,9 @@ from tune_magic.search import make_searcher
 from tune_magic.service.executor import Executor, Job
 from tune_magic.store import database, files
 from tune_magic.store.database import NoSuchExperiment
+from tune_magic.store.shortage import Shortage
 from tune_magic.store.writer import Writer
 from tune_magic.worker.protocol import Context
-
-_LEAST_ROOM = 1 << 20
 
 
 @dataclass
@@ -49,7 +45,8 @@ class Hosted:
         self.writer, self.folder = writer, writer.folder
         self.runs: dict[int, LiveRun] = {}
         self._executor, self._clock, self._schedulers = executor, clock, schedulers
-        self._room_needed: int | None = None
+        self._shortage: Shortage | None = None
+        self.abandoned = False
 
     def numbers(self) -> list[int]:
         with database.reporting_damage(self.folder):
@@ -128,11 +125,17 @@ class Hosted:
             for live, changes in flushed:
                 self._send(live, [order for order in changes.instructions if isinstance(order, Abort)])
             raise
+        if commits:
+            starting = {(run.number, o.trial) for run, _, c in commits for o in c.instructions if isinstance(o, Start)}
+            self.writer.discard_staged(lambda *who: who not in starting and self._has_attempt(*who))
         for live, changes in flushed:
             run, context = live.runner.run, live.job.context
             if context.spec is not run.spec:
                 live.job.context = replace(context, spec=run.spec, version=run.version)
             self._send(live, changes.instructions)
+
+    def _has_attempt(self, run: int, trial: int) -> bool:
+        return run in self.runs and trial in self.runs[run].runner.ledger.leased
 
     def _send(self, live: LiveRun, instructions: Sequence[Instruction]) -> None:
         if instructions:
@@ -145,6 +148,12 @@ class Hosted:
             ledger = live.runner.ledger
             held = [Abort(trial.id, trial.lease) for trial in ledger.trials if trial.lease is not None]
             self._send(live, held + [order for order in ledger.changes.instructions if isinstance(order, Abort)])
+
+    def abandon(self) -> None:
+        """Stop waiting for trials to reach a checkpoint."""
+        if not self.abandoned:
+            self.abandoned = True
+            self.abort_all()
 
     def recover(self, error: BaseException) -> None:
         """Go back to what is stored, and pause or halt there, saying why. Raises if even that cannot be stored."""
@@ -162,29 +171,15 @@ class Hosted:
         self.commit()
 
     def _make_room(self) -> None:
-        if self._room_needed is None:
-            had = shutil.disk_usage(self.folder.path).free + _size_of(self.writer.staging)
-            self._room_needed = had + max(_LEAST_ROOM, had // 4)
+        self._shortage = self._shortage or Shortage(self.writer)
         self.writer.give_up_reserve()
 
     def tick(self) -> None:
         self.tell_all(ev.Tick())
         if not any(live.runner.run.hold is Hold.DISK for live in self.runs.values()):
-            self._room_needed = None
+            self._shortage = None
         elif not any(live.job.unswept for live in self.runs.values()):
-            if not any(live.runner.ledger.leased for live in self.runs.values()):
-                for half_written in self.writer.staging.iterdir():
-                    files.remove(half_written)
-            if shutil.disk_usage(self.folder.path).free >= (self._room_needed or 0):
-                with suppress(OSError):
-                    self.writer.hold_reserve()
-                    self._room_needed = None
-                    self.tell_all(ev.DiskFreed())
-
-
-def _size_of(folder: Path) -> int:
-    size = 0
-    for path in folder.rglob("*"):
-        with suppress(OSError):
-            size += path.stat().st_size
-    return size
+            self.writer.discard_staged(self._has_attempt)
+            if self._shortage is None or self._shortage.is_over():
+                self._shortage = None
+                self.tell_all(ev.DiskFreed())

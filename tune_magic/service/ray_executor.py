@@ -21,6 +21,7 @@ from tune_magic.service.remote_worker import Later, RemoteWorker
 from tune_magic.service.ticket import Ticket
 from tune_magic.store import files
 from tune_magic.worker import protocol
+from tune_magic.worker.deaths import is_node_death
 from tune_magic.worker.processes import Whereabouts
 from tune_magic.worker.protocol import Fetch, Message, Order, Output, Spent, Upload
 
@@ -103,7 +104,11 @@ class RayExecutor:
             if missing[worker.request] < 0:
                 self._retire(worker)
         for request in missing.elements():
-            worker = RemoteWorker(request, self._temporary, self._later)
+            try:
+                worker = RemoteWorker(request, self._temporary, self._later)
+            except (ValueError, TypeError) as error:
+                self._give_up(request, f"Ray refuses the request for {request}: {error}")
+                continue
             self._starting.append(worker)
             worker.call("hello", (), partial(self._ready, worker), self._died)
 
@@ -180,7 +185,10 @@ class RayExecutor:
             case Output():
                 transfers.write_output(held.context, held.start.trial, message.data)
             case Fetch():
-                worker.send([transfers.serve(held.context, message)], self._died)
+                try:
+                    worker.send([transfers.serve(held.context, message)], self._died)
+                except OSError as error:  # It may pass, so it must not cost the checkpoint.
+                    return ev.Ended(*held.who, Outcome.CRASHED, f"the store could not be read: {error}")
             case Upload():
                 try:
                     transfers.receive(held.context, message)
@@ -194,12 +202,12 @@ class RayExecutor:
 
     def _may_be_node_loss(self, worker: RemoteWorker, last: ev.Ended) -> bool:
         raised_by_ray = last.outcome is Outcome.RAISED and "ray.exceptions." in (last.error or "")
-        return raised_by_ray and len({node for node, _ in worker.footprint}) > 1
+        return raised_by_ray and len(worker.nodes_used) > 1
 
     def _blame_group_or_trial(self, worker: RemoteWorker, held: Ticket, raised: ev.Ended) -> None:
         """The trial's own actors die with their node, and that must not count as its failure."""
         lost = ev.Ended(*held.who, Outcome.NODE_LOST, "a node of its placement group was lost")
-        nodes = {node for node, _ in worker.footprint}
+        nodes = set(worker.nodes_used)
         self._retire(worker)
         self._in_background(
             lambda: all(map(remote_worker.node_answers, nodes)),
@@ -254,8 +262,10 @@ class RayExecutor:
         self._retire(worker, report)
 
     def _failed_to_start(self, request: Request, error: BaseException) -> None:
-        self._failed_starts += 1
         text = str(error)
+        if is_node_death(error):
+            return
+        self._failed_starts += 1
         missing = next((line for line in reversed(text.splitlines()) if "No module named" in line), None)
         if missing:
             advice = "Install tune_magic on every node, or name it in a runtime_env."
@@ -312,7 +322,7 @@ class RayExecutor:
                 elif waiting.start.request is None:
                     reason = "asking its default_resource_request what it needs"
                 elif waiting in plan.blocked or (slow and not self._embedded):
-                    reason = ticket.busy_reason(waiting.request, free, capacity)
+                    reason = ticket.busy_reason(waiting.request, free, capacity, waiting in plan.held_back)
                 else:
                     reason = f"waiting for a worker with {waiting.request} to start"
                 if reason != waiting.told:

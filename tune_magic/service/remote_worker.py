@@ -31,6 +31,8 @@ class RemoteWorker:
         """When it was asked for, or last fell idle."""
         self.where: Whereabouts | None = None
         self.footprint: Sequence[tuple[str, Amounts]] = ()
+        self.nodes_used: set[str] = set()
+        """Every node that its group has been on. Ray moves a lost node's bundles, but not the actors in them."""
         self.world: Hashable | None = None
         self.context: Context | None = None
         self.received = 0
@@ -82,6 +84,7 @@ class RemoteWorker:
             return False
         bundles = [bundle for bundle in self.request.bundles if bundle]
         self.footprint = [(table["bundles_to_node_id"][index], bundle) for index, bundle in enumerate(bundles)]
+        self.nodes_used.update(node for node, _ in self.footprint)
         return True
 
     def release(self) -> None:

@@ -161,14 +161,14 @@ class RunnerLoop:
         if hosted is None:
             return
         if path in self._releasing and now > self._releasing[path][0]:
-            hosted.abort_all()
-        elif any(live.is_active for live in hosted.runs.values()):
+            hosted.abandon()
+        if not hosted.abandoned and any(live.is_active for live in hosted.runs.values()):
             self._resting_since.pop(path, None)
             for number, live in list(hosted.runs.items()):
                 if not live.is_active and not live.job.unswept and live.runner.run.state is not RunState.RUNNING:
                     del hosted.runs[number]
             return
-        elif (
+        if (
             any(live.job.unswept for live in hosted.runs.values())
             and now - self._resting_since.setdefault(path, now) < _SWEEP_SECONDS
         ):

@@ -63,10 +63,15 @@ def _world(context: Context) -> Hashable:
     return hash((variables, places, tuple(installed)))
 
 
-def busy_reason(request: Request, free: Amounts, capacity: Amounts) -> str:
+def busy_reason(request: Request, free: Amounts, capacity: Amounts, held_back: bool) -> str:
     need = request.required_resources
     spare = describe({name: max(0.0, free.get(name, 0)) for name in need})
-    return f"waiting for {request}; free now: {spare}, of {describe({name: capacity[name] for name in need})}"
+    reason = f"waiting for {request}; free now: {spare}, of {describe({name: capacity.get(name, 0) for name in need})}"
+    return (
+        f"{reason}, but a trial ahead of it in the queue comes first"
+        if held_back and not lacking(need, free)
+        else reason
+    )
 
 
 def unplaceable_reason(request: Request, nodes: Mapping[str, Amounts], cluster: str) -> str:

@@ -19,7 +19,7 @@ def serve(context: Context, fetch: Fetch) -> Chunk:
         with path.open("rb") as file:
             file.seek(fetch.offset)
             return Chunk(file.read(files.CHUNK))
-    except (OSError, files.Damaged):
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, files.Damaged):
         return Chunk(None)
 
 

@@ -30,6 +30,8 @@ CREATE TABLE events (
     run INTEGER NOT NULL, trial INTEGER NOT NULL, time REAL NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL,
     attempt INTEGER NOT NULL, version INTEGER NOT NULL, node TEXT);
 CREATE INDEX events_by_trial ON events (run, trial);
+CREATE TABLE checkpoints (run INTEGER NOT NULL, trial INTEGER NOT NULL, path TEXT UNIQUE, record TEXT NOT NULL);
+CREATE INDEX checkpoints_by_trial ON checkpoints (run, trial);
 CREATE TABLE parts (digest TEXT, checkpoint TEXT, PRIMARY KEY (digest, checkpoint)) WITHOUT ROWID;
 CREATE TABLE files_read (
     run INTEGER, path BLOB, size INTEGER NOT NULL, mtime_ns INTEGER NOT NULL, digest TEXT,

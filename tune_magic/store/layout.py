@@ -90,4 +90,10 @@ def checkpoint_path(run: int, trial: int, iteration: int) -> str:
 
 
 def staged_name(checkpoint_path: str) -> str:
-    return checkpoint_path.rpartition("/")[2]
+    """Such as `1-3-checkpoint-…`, for trial 3 of run 1."""
+    return checkpoint_path.removeprefix("runs/").replace("/", "-")
+
+
+def owner_of(staged: str) -> tuple[int, int]:
+    run, trial, _ = staged.split("-", 2)
+    return int(run), int(trial)

@@ -13,7 +13,7 @@ from typing import Any
 from tune_magic.core.instructions import LogEntry, Row
 from tune_magic.core.run import RunRecord, RunState, explain
 from tune_magic.core.spec import Spec
-from tune_magic.core.trial import FAILED, PENDING, RUNNING, TrialRecord, TrialState
+from tune_magic.core.trial import FAILED, PENDING, RUNNING, CheckpointRecord, TrialRecord, TrialState
 from tune_magic.store import database, files
 from tune_magic.store.database import NoSuchExperiment
 from tune_magic.store.layout import Folder
@@ -47,12 +47,20 @@ class Tables:
         with self._decoding():
             return RunRecord.from_json(json.loads(record), Spec.from_json(json.loads(spec[0])))
 
-    def trials(self, run: int, first: int = 0, count: int = -1) -> list[TrialRecord]:
+    def trials(self, run: int, first: int = 0, count: int = -1, checkpoints: bool = True) -> list[TrialRecord]:
         rows = self.query(
             "SELECT record FROM trials WHERE run = ? AND trial >= ? ORDER BY trial LIMIT ?", (run, first, count)
         )
         with self._decoding():
-            return [TrialRecord.from_json(json.loads(record)) for (record,) in rows]
+            trials = [TrialRecord.from_json(json.loads(record)) for (record,) in rows]
+            if checkpoints:
+                for trial, record in self.query(
+                    "SELECT trial, record FROM checkpoints WHERE run = ? AND trial >= ? AND trial < ? "
+                    "ORDER BY trial, rowid",
+                    (run, first, first + len(trials)),
+                ):
+                    trials[trial - first].checkpoints.append(CheckpointRecord.from_json(json.loads(record)))
+        return trials
 
     def changed_files(self, run: int, cwd: Path) -> list[str]:
         """Files that the run's trials read, and that now hold something else."""
@@ -94,8 +102,8 @@ class RunView:
             counts[PENDING] += counts.pop(RUNNING)
         return {RUNNING: 0, **counts}
 
-    def trials(self, first: int = 0, count: int = -1) -> list[TrialRecord]:
-        return [self._shown(trial) for trial in self.tables.trials(self.record.number, first, count)]
+    def trials(self, first: int = 0, count: int = -1, checkpoints: bool = False) -> list[TrialRecord]:
+        return [self._shown(trial) for trial in self.tables.trials(self.record.number, first, count, checkpoints)]
 
     def _shown(self, trial: TrialRecord) -> TrialRecord:
         if self.state is RunState.INTERRUPTED and trial.state in (PENDING, RUNNING):

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from tune_magic.core.ranking import cost
 from tune_magic.core.run import RunRecord, RunState
 from tune_magic.core.trial import CheckpointRecord, TrialRecord
 from tune_magic.store import database, files
-from tune_magic.store.layout import Folder, staged_name
+from tune_magic.store.layout import Folder, owner_of, staged_name
 from tune_magic.store.lock import Lock
 from tune_magic.store.reader import Tables
 
@@ -63,7 +63,9 @@ class Writer:
         """Files that a dead runner had moved into place and not recorded, or forgotten and not deleted."""
         for number, state in self.tables.states().items():
             if state is RunState.RUNNING:
-                recorded = {saved.path for trial in self.tables.trials(number) for saved in trial.checkpoints}
+                recorded = {
+                    path for (path,) in self.tables.query("SELECT path FROM checkpoints WHERE run = ?", (number,))
+                }
                 for path in self.folder.path.glob(f"runs/{number}/*/checkpoint-*"):
                     if (relative := str(path.relative_to(self.folder.path))) not in recorded:
                         files.remove(self.folder.inside(relative))
@@ -119,6 +121,12 @@ class Writer:
         """The folder in which a checkpoint waits: `checkpoint` itself, and any new parts by digest."""
         return self.staging / staged_name(checkpoint_path)
 
+    def discard_staged(self, is_wanted: Callable[[int, int], bool]) -> None:
+        """Delete the half-written checkpoints of attempts that are over. `is_wanted` takes a run and a trial."""
+        for path in self.staging.glob("*-checkpoint-*"):
+            if not is_wanted(*owner_of(path.name)):
+                files.remove(path)
+
     def _move_into_place(self, saved: CheckpointRecord) -> None:
         staged = self.staged(saved.path)
         if saved.kind == "directory":
@@ -171,6 +179,11 @@ class Writer:
                 for e in changes.log
             ],
         )
+        many(
+            "INSERT INTO checkpoints VALUES (?, ?, ?, ?)",
+            [(number, owner_of(staged_name(s.path))[1], s.path, json.dumps(vars(s))) for s in changes.saved],
+        )
+        many("DELETE FROM checkpoints WHERE path = ?", [(saved.path,) for saved in changes.deleted])
         many("REPLACE INTO parts VALUES (?, ?)", [(part, s.path) for s in changes.saved for part in s.parts])
         many(
             "DELETE FROM parts WHERE digest = ? AND checkpoint = ?",
@@ -189,7 +202,7 @@ class Writer:
     def delete_run(self, number: int) -> None:
         with database.reporting_damage(self.folder):
             self._connection.execute("BEGIN IMMEDIATE")
-            for table in ("runs", "specs", "trials", "history", "events", "files_read"):
+            for table in ("runs", "specs", "trials", "history", "events", "checkpoints", "files_read"):
                 self._connection.execute(f"DELETE FROM {table} WHERE run = ?", (number,))
             self._connection.execute("DELETE FROM parts WHERE checkpoint GLOB ?", (f"runs/{number}/*",))
             self._connection.execute("COMMIT")

@@ -3,6 +3,7 @@
 import os
 import queue
 import shutil
+import sys
 import tempfile
 import threading
 import traceback
@@ -115,8 +116,14 @@ class Host:
                 self._spool.flush()
                 os.write(2, f"{last.error}\n".encode(errors="replace"))
         shutil.rmtree(scratch, ignore_errors=True)
-        lingering = any(not thread.daemon for thread in set(threading.enumerate()) - threads)
+        lingering = any(map(self._would_intrude, set(threading.enumerate()) - threads))
         self._finish(last, spent=lingering or processes.has_children())
+
+    def _would_intrude(self, thread: threading.Thread) -> bool:
+        """A library's daemon threads are harmless. One in the user's code could report into the next trial."""
+        frame = sys._current_frames().get(thread.ident or 0)
+        running = {frame.f_code.co_filename for frame, _ in traceback.walk_stack(frame)} if frame else set()
+        return not thread.daemon or (self._world is not None and not running.isdisjoint(self._world.places()))
 
     def _attempt(self, assignment: Assignment, orders: Orders, scratch: Path) -> ev.AttemptEvent:
         context = self._context

@@ -113,6 +113,7 @@ class Session:
             self._unclaimed, self.restored = False, None
             self.iteration = self.saved_at = 0
             self.row = {}
+            self.depot.begin_trial()  # The old checkpoints go, and their parts with them.
             self.send(ev.StartedOver)
 
     def get_checkpoint(self) -> Any:

@@ -187,9 +187,17 @@ def test_a_broken_environment_fails_soon_with_its_original_error(tmp_path):
 def test_restarts_are_limited_by_rate_with_back_off():
     spot, broken = RestartRate(5, 300), RestartRate(5, 300)
 
-    assert {spot.delay_after(hour * 3600, "preempted") for hour in range(14 * 24)} == {0}
+    assert {spot.delay_after(hour * 3600, "preempted", blameless=True) for hour in range(14 * 24)} == {0}
     assert [broken.delay_after(second, f"error {second}") for second in range(6)] == [0, 0.25, 0.5, 1, 2, None]
     assert broken.original == "error 0"
+
+
+def test_a_worker_that_fails_slowly_is_given_up_unless_it_works_in_between():
+    useless, useful = RestartRate(2, 300), RestartRate(2, 300)
+
+    assert [useless.delay_after(hour * 3600, f"error {hour}") for hour in range(3)] == [0, 0, None]
+    assert useless.original == "error 0"
+    assert {useful.worked() or useful.delay_after(hour * 3600, "crash") for hour in range(100)} == {0}
 
 
 def test_hung_workers_are_replaced_and_slow_ones_are_not(tmp_path):

@@ -21,7 +21,7 @@ from tune_magic.worker.sets.berth import Berth
 from tune_magic.worker.sets.member import Reply, Surroundings, WorkerContext
 from tune_magic.worker.sets.policy import Policy
 from tune_magic.worker.sets.restarts import RestartRate
-from tune_magic.worker.sets.seat import Failed, Phase, Seat
+from tune_magic.worker.sets.seat import NODE_LOST, Failed, Phase, Seat
 
 _LONGEST_WAIT = 0.1
 
@@ -149,6 +149,7 @@ class Fleet:
             return
         work = self._queues[seat.index].pop(0)
         work.reply, work.is_over = answer, True
+        seat.rate.worked()
         self._dispatch(seat)
 
     def _dispatch(self, seat: Seat) -> None:
@@ -161,7 +162,7 @@ class Fleet:
             work.is_over = True
         self._queues[seat.index] = []
         told = f"{failure.cause}.\n{failure.detail}".rstrip()
-        delay = seat.rate.delay_after(time.monotonic(), told) if policy.recreate else None
+        delay = seat.rate.delay_after(time.monotonic(), told, failure.cause == NODE_LOST) if policy.recreate else None
         seat.stop(Phase.DROPPED if delay is None else Phase.RESTING)
         if delay is not None:
             seat.start_at, seat.restarts = time.monotonic() + delay, seat.restarts + 1
@@ -171,7 +172,8 @@ class Fleet:
             return
         self._announce(f"{name} was given up: {failure.cause}")
         if policy.recreate:
-            times = f"{policy.max_restarts + 1} times within {show_duration(policy.restart_window)}"
+            how = f"within {show_duration(policy.restart_window)}" if seat.rate.too_fast else "in a row"
+            times = f"{policy.max_restarts + 1} times {how}"
             self._fatal = WorkerError(f"Worker {seat.index} failed {times}. The first time, {seat.rate.original}")
         elif not policy.ignore:
             self._fatal = WorkerError(f"Worker {seat.index} failed: {told}")

@@ -8,16 +8,26 @@ class RestartRate:
     def __init__(self, most: int, window: float) -> None:
         self.most, self.window = most, window
         self._recent: list[tuple[float, str]] = []
+        self._fruitless: list[str] = []
+        """Failures since it last completed a call. One that takes minutes to fail would never fill the window."""
 
-    def delay_after(self, now: float, failure: str) -> float | None:
+    def worked(self) -> None:
+        self._fruitless = []
+
+    def delay_after(self, now: float, failure: str, blameless: bool = False) -> float | None:
         """Seconds to wait before the next start, or None if this failure is one too many."""
         self._recent = [entry for entry in self._recent if now - entry[0] < self.window] + [(now, failure)]
+        self._fruitless += [] if blameless else [failure]
         count = len(self._recent)
-        if count > self.most:
+        if max(count, len(self._fruitless)) > self.most:
             return None
         return 0.0 if count == 1 else min(_FIRST_DELAY * 2.0 ** min(count - 2, 20), _LONGEST_DELAY)
 
     @property
+    def too_fast(self) -> bool:
+        return len(self._recent) > self.most
+
+    @property
     def original(self) -> str:
         """The failure that began the present streak."""
-        return self._recent[0][1]
+        return self._recent[0][1] if self.too_fast else self._fruitless[0]

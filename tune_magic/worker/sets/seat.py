@@ -11,9 +11,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, Place
 
 from tune_magic.core.quantities import show_duration
 from tune_magic.core.resources import Amounts, actor_options
+from tune_magic.worker.deaths import is_node_death
 from tune_magic.worker.sets.member import Member, is_computing
 from tune_magic.worker.sets.restarts import RestartRate
 
+NODE_LOST = "its node was lost"
 _PROBE_EVERY = 1.0
 _LEAST_INSPECTION_SECONDS = 20.0
 """An inspection may have to start a process on a busy node."""
@@ -122,8 +124,8 @@ def _get(pending: Pending) -> Any:
     except ray.exceptions.RayError as error:
         if isinstance(error, ray.exceptions.OutOfMemoryError):
             cause = "it ran out of memory"
-        elif isinstance(error, ray.exceptions.RayActorError) and "node has died" not in str(error):
+        elif isinstance(error, ray.exceptions.RayActorError) and not is_node_death(error):
             cause = "its process died"
         else:
-            cause = "its node was lost"
+            cause = NODE_LOST
         raise Failed(cause, f"{type(error).__module__}.{type(error).__name__}: {error}") from None
