@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from tune_magic.client.batch import run_experiments
     from tune_magic.client.experiment import Experiment
     from tune_magic.client.trial import Trial
+    from tune_magic.schedulers.asha import ASHA
+    from tune_magic.schedulers.median import MedianStopping
     from tune_magic.worker.api import get_checkpoint, get_context, report, steps
     from tune_magic.worker.checkpoint import Checkpoint
     from tune_magic.worker.sets.worker_set import WorkerSet
@@ -44,16 +46,19 @@ _LAZY = {
     "run_experiments": "client.batch",
     "Experiment": "client.experiment",
     "Trial": "client.trial",
+    "ASHA": "schedulers.asha",
+    "MedianStopping": "schedulers.median",
     "Checkpoint": "worker.checkpoint",
     "Trainable": "worker.trainable",
     "WorkerSet": "worker.sets.worker_set",
 }
 
 __all__ = [
-    "Checkpoint", "DeclarationError", "Experiment", "ExperimentFailed", "PlacementGroupFactory", "Trainable", "Trial",
-    "TuneError", "WorkerError", "WorkerSet", "choice", "get_checkpoint", "get_context", "get_experiment",
-    "grid_search", "lograndint", "loguniform", "qloguniform", "qrandint", "quniform", "randint", "randn",
-    "register_trainable", "report", "run", "run_experiments", "sample_from", "steps", "uniform",
+    "ASHA", "Checkpoint", "DeclarationError", "Experiment", "ExperimentFailed", "MedianStopping",
+    "PlacementGroupFactory", "Trainable", "Trial", "TuneError", "WorkerError", "WorkerSet", "choice",
+    "get_checkpoint", "get_context", "get_experiment", "grid_search", "lograndint", "loguniform", "qloguniform",
+    "qrandint", "quniform", "randint", "randn", "register_trainable", "report", "run", "run_experiments",
+    "sample_from", "steps", "uniform",
 ]  # fmt: skip
 
 

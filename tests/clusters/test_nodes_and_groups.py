@@ -206,6 +206,7 @@ def test_groups_are_released_on_every_way_out(cluster, tmp_path):
     trials[3].pause()
 
     assert states(experiment.wait()) == ["DONE", "FAILED", "KILLED", "PAUSED", "DONE", "KILLED"]
+    print(sorted((str(e["time"])[14:22], e["trial"], e["kind"]) for t in trials for e in t.events()), time.ctime())
     until(lambda: cluster.ask(LIVE_GROUPS) == [])
     until(lambda: cluster.ask("answer = ray.available_resources().get('CPU')") == 2)
 

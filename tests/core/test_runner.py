@@ -257,7 +257,7 @@ def test_a_laptops_sleep_ends_no_trial():
 
 
 def test_a_pruned_trial_checkpoints_first_and_can_be_resumed():
-    bench = Bench(PruneOdd, samples=2)
+    bench = Bench(PruneOdd, samples=2, metric="score", mode="max")
     assert {start.gate for start in bench.changes.instructions} == {2}
     bench.start(0, 1)
     bench.report(0), bench.report(1)

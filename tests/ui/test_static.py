@@ -43,6 +43,7 @@ def test_the_text_is_an_aligned_table_under_the_headline():
     assert to_text(snapshot([trial(0, "DONE"), trial(1), trial(2, "PENDING")])).splitlines() == [
         "mlp (run 1): RUNNING, 1 of 10 trials finished, best so far accuracy=0.97 (trial 0)",
         "Config of trial 0: layers=(64, 64), rate=0.001",
+        "Cluster: embedded Ray, 2 CPUs",
         "trial  state    step   layers    rate   accuracy  loss   reason",
         "0      DONE     30/30  (64, 64)  0.001  0.97      0.11   reached 30 steps",
         "1      RUNNING  12/30  (32,)     0.002  0.957     0.152",
@@ -50,8 +51,8 @@ def test_the_text_is_an_aligned_table_under_the_headline():
     ]
 
 
-def test_the_text_does_not_depend_on_time_or_cluster():
-    assert to_text(snapshot(elapsed=1, cluster="here")) == to_text(snapshot(elapsed=999, cluster="there"))
+def test_the_text_does_not_depend_on_time():
+    assert to_text(snapshot(elapsed=1)) == to_text(snapshot(elapsed=999))
 
 
 def test_the_text_spells_out_control_characters_and_keeps_a_row_on_one_line():

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+import tune_magic.schedulers as schedulers
 from tune_magic.client import routing
 from tune_magic.client.announcement import announce
 from tune_magic.client.capture import Capture, Code
@@ -165,6 +166,9 @@ def _settings(options: Mapping[str, Any], space: Space, code: Code) -> Settings:
     given |= _objective(options)
     given.setdefault("samples", DEFAULT_SAMPLES if space.is_random else 1)
     given["resources"] = _request(options, code.trainable)
+    given["scheduler"], given["scheduler_settings"] = schedulers.describe(options.get("scheduler", "fifo"))
+    if given["scheduler"] != "fifo" and "metric" not in given:
+        raise DeclarationError(f"The scheduler {given['scheduler']} needs an objective. Give --max or --min.")
     stops_by_function = callable(given.get("stop"))
     if stops_by_function:
         del given["stop"]

@@ -104,6 +104,8 @@ def _roll_back(ledger: Ledger, trial: TrialRecord, point: CheckpointRecord | Non
         if point:
             # The code after the loop may have added to this row, and will do so again.
             ledger.changes.history.append(Row(trial.id, iteration, point.row, ledger.now))
+        while trial.judged and trial.judged[-1][0] > iteration:
+            ledger.scheduler.forget(trial.id, *trial.judged.pop())
         ledger.scheduler.on_rollback(trial.id, iteration)
         ledger.searcher.on_rollback(trial.id, iteration)
     while trial.checkpoints and trial.checkpoints[-1] is not point:
@@ -127,11 +129,20 @@ def _reported(ledger: Ledger, trial: TrialRecord, event: ev.Reported) -> None:
     if not ledger.run.objective_seen:
         halting.watch_objective(ledger, trial)
     if event.awaits_verdict:
-        scheduler = ledger.scheduler
-        if scheduler.decide(trial.id, trial.iteration, cost(event.row, ledger.settings)) is Decision.PRUNE:
-            reason = f"pruned by the scheduler at iteration {trial.iteration}"
-            ledger.ask_to_yield(trial, Intent(PRUNED, Cause.SCHEDULER, reason), patience=0)
-        ledger.changes.instructions.append(Verdict(trial.id, event.lease, scheduler.next_decision(trial.iteration)))
+        if isinstance(trial.latest.get(ledger.settings.metric or ""), int | float):  # It may come only now and then.
+            _judge(ledger, trial)
+        gate = ledger.scheduler.next_decision(trial.iteration)
+        ledger.changes.instructions.append(Verdict(trial.id, event.lease, gate))
+
+
+def _judge(ledger: Ledger, trial: TrialRecord) -> None:
+    mark = trial.iteration, cost(trial.latest, ledger.settings)
+    trial.judged.append(mark)
+    ledger.scheduler.learn(trial.id, *mark)
+    if trial.iteration > trial.pruned_at and ledger.scheduler.decide(trial.id, *mark) is Decision.PRUNE:
+        trial.pruned_at = trial.iteration
+        reason = f"pruned by the scheduler at iteration {trial.iteration}"
+        ledger.ask_to_yield(trial, Intent(PRUNED, Cause.SCHEDULER, reason), patience=0)
 
 
 def _checkpointed(ledger: Ledger, trial: TrialRecord, saved: CheckpointRecord) -> None:

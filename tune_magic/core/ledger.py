@@ -52,6 +52,9 @@ class Ledger:
         self.disk = retention.DiskUse(saved for trial in trials for saved in trial.checkpoints)
         self._make_searcher = make_searcher
         self.scheduler = make_scheduler(run.spec, run.scheduler_state)
+        for trial in trials:
+            for iteration, cost in trial.judged:
+                self.scheduler.learn(trial.id, iteration, cost)
         self.replan()
 
     @property

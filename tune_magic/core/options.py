@@ -7,10 +7,11 @@ from typing import Any
 
 from tune_magic.core import limits, quantities, stopping
 from tune_magic.core.errors import DeclarationError, did_you_mean
+from tune_magic.core.policies import SchedulerSettings
 from tune_magic.core.resources import to_request
 
 SEARCHERS = ("random",)
-SCHEDULERS = ("fifo",)
+SCHEDULERS = ("fifo", "asha", "median")
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,15 @@ def _one_of(*names: str) -> Callable[[Any], str]:
     return parse
 
 
+def _scheduler(value: Any) -> str | SchedulerSettings:
+    if isinstance(value, SchedulerSettings):
+        return value
+    try:
+        return _one_of(*SCHEDULERS)(value)
+    except ValueError:
+        raise ValueError(f"{', '.join(SCHEDULERS)}, a tune.ASHA(…) or a tune.MedianStopping(…)") from None
+
+
 def _keep(value: Any) -> int | str:
     try:
         return "all" if str(value).lower() == "all" else quantities.count(value)
@@ -107,7 +117,8 @@ _TABLE = (
     Option("trial_timeout", "TIME", _duration, "running time for one trial"),
     Option("stall_timeout", "TIME", _duration, "longest time that a trial may go without reporting"),
     Option("search", "NAME", _one_of(*SEARCHERS), "how configs are chosen (default random)", ("search_alg",)),
-    Option("scheduler", "NAME", _one_of(*SCHEDULERS), "which trials go on (default fifo: all)"),
+    Option("scheduler", "NAME", _scheduler,
+           "which trials go on: fifo (the default; all), asha, median, or a variable such as tune.ASHA(…)"),
     Option("cpus", "N", quantities.amount, "CPUs per trial (default 1)", ("cpu", "num_cpus"), keyword=False),
     Option("gpus", "N", quantities.amount, "GPUs per trial; may be a fraction", ("gpu", "num_gpus"),
            keyword=False),

@@ -1,10 +1,12 @@
 """What the state machine asks of searchers and schedulers. They see little, and answer with decisions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import Enum
-from typing import Any
+from typing import Any, ClassVar
 
+from tune_magic.core import quantities
+from tune_magic.core.errors import DeclarationError
 from tune_magic.core.space import Draw
 from tune_magic.core.spec import Spec
 from tune_magic.core.trial import TrialState
@@ -13,6 +15,21 @@ from tune_magic.core.trial import TrialState
 class Decision(Enum):
     CONTINUE = "continue"
     PRUNE = "prune"
+
+
+class SchedulerSettings:
+    """The base of the dataclasses with which users set a scheduler up. All their fields are whole numbers."""
+
+    name: ClassVar[str]
+    least: ClassVar[Mapping[str, int]]
+
+    def __post_init__(self) -> None:
+        for field, least in self.least.items():
+            given = getattr(self, field)
+            try:
+                object.__setattr__(self, field, quantities.count(given, least))
+            except ValueError as expected:
+                raise DeclarationError(f"{type(self).__name__}: {field} must be {expected}, not {given!r}.") from None
 
 
 class Policy:
@@ -45,9 +62,18 @@ class Scheduler(Policy, ABC):
     def next_decision(self, iteration: int) -> int | None:
         """The first iteration after this one at which a trial must wait for `decide`, if any."""
 
+    def learn(self, trial: int, iteration: int, cost: float | None) -> None:
+        """A trial's objective at a decision, turned so that lower is better; None for NaN.
+
+        These are stored with the trials, and a new runner tells them again, so they need no place in `state`.
+        """
+
+    def forget(self, trial: int, iteration: int, cost: float | None) -> None:
+        """Undo the trial's latest `learn`: it has gone back to a checkpoint before that."""
+
     @abstractmethod
     def decide(self, trial: int, iteration: int, cost: float | None) -> Decision:
-        """`cost` is the objective, turned so that lower is better, or None for NaN or no value."""
+        """Called just after `learn`, with the same arguments."""
 
     def pinned(self) -> Collection[str]:
         """Paths of checkpoints that must not be deleted."""

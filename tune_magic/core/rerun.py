@@ -77,7 +77,7 @@ def _changed_fixed_settings(run: RunRecord, new: Settings) -> list[str]:
     differences = {
         "the objective": (old.metric, old.mode) != (new.metric, new.mode),
         "the search": old.search != new.search,
-        "the scheduler": old.scheduler != new.scheduler,
+        "the scheduler": (old.scheduler, old.scheduler_settings) != (new.scheduler, new.scheduler_settings),
         # Writing down the seed that was chosen changes nothing. Taking a seed away asks for other draws.
         "the seed": new.seed not in (old.seed, run.declared.seed),
     }

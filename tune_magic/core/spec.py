@@ -26,6 +26,7 @@ class Settings:
     stall_timeout: float | None = None
     search: str = "random"
     scheduler: str = "fifo"
+    scheduler_settings: dict[str, int] = field(default_factory=dict)
     resources: Request | None = resources.DEFAULT_REQUEST
     """None when the trainable asks for its own, config by config."""
     concurrency: int | None = None

@@ -126,6 +126,10 @@ class TrialRecord:
     latest: Metrics = field(default_factory=dict)
     """The last value of every metric."""
     checkpoints: list[CheckpointRecord] = field(default_factory=list)
+    judged: list[tuple[int, float | None]] = field(default_factory=list)
+    """The iteration and cost of each decision that the scheduler has made on it."""
+    pruned_at: int = 0
+    """Once revived, it is not pruned again up to here."""
     error: str | None = None
     failures: int = 0
     crashes: int = 0
@@ -168,6 +172,7 @@ class TrialRecord:
         trial.state, trial.cause = TrialState(data["state"]), Cause(data["cause"])
         if intent := data["intent"]:
             trial.intent = Intent(TrialState(intent["state"]), Cause(intent["cause"]), intent["reason"])
+        trial.judged = [(iteration, cost) for iteration, cost in data["judged"]]
         if workers := data["workers"]:
             trial.workers = WorkerHealth(**{**workers, "causes": tuple(workers["causes"])})
         trial.request = resources.from_json(data["request"])

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tune_magic.core.errors import DeclarationError, did_you_mean, nearest
-from tune_magic.core.options import BY_SPELLING, OPTIONS, Option
+from tune_magic.core.options import BY_SPELLING, OPTIONS, SCHEDULERS, Option
+from tune_magic.core.policies import SchedulerSettings
 
 _DASHES = r"\-\u2010-\u2015\u2212"
 _FLAG = re.compile(rf"[{_DASHES}]{{1,3}}([A-Za-z][\w{_DASHES}]*)(?:=(.*))?", re.DOTALL)
@@ -124,6 +125,10 @@ def _set(options: dict[str, Any], option: Option, text: str, namespace: dict[str
         value = look_up_variable(value, option.flag, namespace)
     elif option.name == "stop" and value.isidentifier() and value in namespace:
         value = namespace[value]
+    elif option.name == "scheduler" and value in namespace:
+        # A variable named `asha` may hold its settings, or may be the experiment of that name.
+        held = namespace[value]
+        value = held if isinstance(held, SchedulerSettings) or value.lower() not in SCHEDULERS else value
     try:
         value = option.read(value, option.flag)
     except DeclarationError as error:

@@ -21,7 +21,7 @@ from tune_magic.worker.sets.berth import Berth
 from tune_magic.worker.sets.member import Reply, Surroundings, WorkerContext
 from tune_magic.worker.sets.policy import Policy
 from tune_magic.worker.sets.restarts import RestartRate
-from tune_magic.worker.sets.seat import NODE_LOST, Failed, Phase, Seat
+from tune_magic.worker.sets.seat import NODE_LOST, Failed, OutOfReach, Phase, Seat
 
 _LONGEST_WAIT = 0.1
 
@@ -127,10 +127,18 @@ class Fleet:
                 answer = seat.collect(ready, self._policy.probe_timeout, self._policy.call_timeout)
                 if answer is not None:
                     self._answered(seat, answer)
+            except OutOfReach:
+                self._lose_work(seat)
+                seat.fade()
             except Failed as failure:
-                self._failed(seat, failure)
+                if seat.phase is Phase.PLACING and failure.cause == NODE_LOST:
+                    seat.start()  # It never ran, so this is the same start over again.
+                else:
+                    self._failed(seat, failure)
 
     def _answered(self, seat: Seat, answer: Any) -> None:
+        if seat.phase is Phase.FADING:
+            raise Failed("its connection broke in the middle of a call")
         if seat.phase is Phase.PLACING:
             (seat.node, seat.pid), seat.phase = answer, Phase.BUILDING
             context = WorkerContext(seat.index, len(self.seats), recreated_worker=seat.restarts > 0)
@@ -156,11 +164,14 @@ class Fleet:
         if seat.call is None and (queue := self._queues[seat.index]):
             seat.send("work", queue[0].state, queue[0].function, queue[0].known_here)
 
-    def _failed(self, seat: Seat, failure: Failed) -> None:
-        policy, name = self._policy, f"worker {seat.index}"
+    def _lose_work(self, seat: Seat) -> None:
         for work in self._queues[seat.index]:
             work.is_over = True
         self._queues[seat.index] = []
+
+    def _failed(self, seat: Seat, failure: Failed) -> None:
+        policy, name = self._policy, f"worker {seat.index}"
+        self._lose_work(seat)
         told = f"{failure.cause}.\n{failure.detail}".rstrip()
         delay = seat.rate.delay_after(time.monotonic(), told, failure.cause == NODE_LOST) if policy.recreate else None
         seat.stop(Phase.DROPPED if delay is None else Phase.RESTING)

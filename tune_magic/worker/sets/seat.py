@@ -17,6 +17,7 @@ from tune_magic.worker.sets.restarts import RestartRate
 
 NODE_LOST = "its node was lost"
 _PROBE_EVERY = 1.0
+_ASK_AGAIN = 0.2
 _LEAST_INSPECTION_SECONDS = 20.0
 """An inspection may have to start a process on a busy node."""
 
@@ -30,6 +31,7 @@ class Phase(Enum):
     PLACING = "waiting for its bundle"
     BUILDING = "running the factory"
     READY = "healthy"
+    FADING = "out of reach, and Ray has yet to say why"
     DROPPED = "given up"
 
 
@@ -45,6 +47,10 @@ class Failed(Exception):
     def __init__(self, cause: str, detail: str = "") -> None:
         super().__init__(cause)
         self.cause, self.detail = cause, detail
+
+
+class OutOfReach(Exception):
+    """The call is lost, but it is too early to tell a dead process from a dead node."""
 
 
 class Seat:
@@ -77,11 +83,16 @@ class Seat:
         self.phase = phase
         self._actor = self.call = self._probe = self._inspection = None
 
+    def fade(self) -> None:
+        """A replacement now could land on the same dying node, so keep asking until Ray has made up its mind."""
+        self.phase, self.start_at = Phase.FADING, time.monotonic() + _ASK_AGAIN
+        self.call = self._probe = self._inspection = None
+
     def refs(self) -> list[Any]:
         return [pending.ref for pending in (self.call, self._probe, self._inspection) if pending]
 
     def collect(self, ready: set[Any], probe_timeout: float, call_timeout: float | None) -> Any:
-        """The answer to the call, if it has come. Raises `Failed`."""
+        """The answer to the call, if it has come. Raises `Failed` or `OutOfReach`."""
         now = time.monotonic()
         if self._probe and self._probe.ref in ready:
             self.write(_get(self._probe))
@@ -91,7 +102,9 @@ class Seat:
             self._probe = self._probe and Pending(self._probe.ref, now)
             self._inspection = None
             return answer
-        if self.call and self.phase is not Phase.PLACING:
+        if self.phase is Phase.FADING and self.call is None and now >= self.start_at:
+            self.call = Pending(self._actor.hello.options(concurrency_group="probes").remote(), now)
+        if self.call and self.phase in (Phase.BUILDING, Phase.READY):
             if call_timeout is not None and now - self.call.since > call_timeout:
                 raise Failed(f"its call ran past the call_timeout of {show_duration(call_timeout)}")
             self._check_health(ready, now, probe_timeout)
@@ -121,6 +134,8 @@ class Seat:
 def _get(pending: Pending) -> Any:
     try:
         return ray.get(pending.ref)
+    except ray.exceptions.ActorUnavailableError:
+        raise OutOfReach from None
     except ray.exceptions.RayError as error:
         if isinstance(error, ray.exceptions.OutOfMemoryError):
             cause = "it ran out of memory"

@@ -1,0 +1,152 @@
+import json
+import math
+import random
+from dataclasses import replace
+
+import pytest
+
+import tune_magic as tune
+from tests.support.specs import make_run
+from tests.support.waiting import iteration, states
+from tune_magic.core import commands as cmd
+from tune_magic.core import events as ev
+from tune_magic.core import invariants
+from tune_magic.core.events import Outcome
+from tune_magic.core.run import RunRecord
+from tune_magic.core.runner import TrialRunner
+from tune_magic.core.trial import CheckpointRecord, TrialRecord
+from tune_magic.schedulers import describe, make_scheduler
+from tune_magic.search import make_searcher
+
+
+class Serial:
+    """Plays given learning curves, one trial at a time, with a checkpoint at every fourth step."""
+
+    def __init__(self, scheduler, curves, crash=lambda: False):
+        name, settings = describe(scheduler)
+        run = make_run(
+            samples=len(curves), metric="score", mode="max", concurrency=1, scheduler=name, scheduler_settings=settings
+        )
+        self.runner, self.curves, self.crash = TrialRunner(run, [], make_searcher, make_scheduler), curves, crash
+        self.give(ev.Adopted("test"))
+
+    def give(self, event):
+        self.runner.handle(event, 1.0)
+        self.runner.flush()
+        invariants.check(self.runner)
+
+    def reload(self):
+        """As a new runner would, from JSON alone."""
+
+        def through_json(record):
+            return json.loads(json.dumps(record.to_json()))
+
+        old = self.runner
+        trials = [replace(TrialRecord.from_json(through_json(t)), checkpoints=t.checkpoints) for t in old.trials]
+        run = RunRecord.from_json(through_json(old.run), old.run.spec)
+        self.runner = TrialRunner(run, trials, make_searcher, make_scheduler)
+        self.give(ev.Adopted("test"))
+
+    def play(self):
+        while self.runner.ledger.leased:
+            (index,) = self.runner.ledger.leased
+            trial, curve = self.runner.trials[index], self.curves[index]
+            who, step = (index, trial.lease), trial.iteration + 1
+            if trial.state == "PENDING":
+                self.give(ev.Started(*who, "node"))
+            elif trial.intent or step > len(curve):
+                self.give(ev.Ended(*who, Outcome.YIELDED if trial.intent else Outcome.FINISHED))
+            else:
+                saved = CheckpointRecord(step, f"{who}/{step}", "object", {}) if step % 4 == 0 else None
+                at_gate = step == self.runner.ledger.scheduler.next_decision(step - 1)
+                row = {} if curve[step - 1] is None else {"score": curve[step - 1]}
+                self.give(ev.Reported(*who, step, row, at_gate, saved))
+            if self.crash():
+                self.reload()
+        return [trial.iteration if trial.state == "PRUNED" else None for trial in self.runner.trials]
+
+
+def test_asha_lets_the_best_third_so_far_through_each_rung():
+    curves = [[5] * 10, [4] * 10, [6, 6, 1] + [9] * 7, [5] * 10, [3] * 10, [9] * 10, [5, 5, 9] + [0] * 7]
+
+    assert Serial("asha", curves).play() == [None, 1, 3, None, 1, None, 9]
+
+
+def test_the_median_rule_compares_a_trials_best_with_the_others_averages():
+    others = [[0, 2, 4], [1, 3, 5], [2, 4, 6]]
+    rule = tune.MedianStopping(grace_period=1)
+
+    assert Serial(rule, [*others, [0.5, 9, 9]]).play() == [None, None, None, 1]
+    assert Serial(rule, [*others, [2, 0, 0]]).play() == [None, None, None, 3]
+    assert Serial(rule, [*others, [3, 0, 0]]).play() == [None] * 4
+
+
+@pytest.mark.parametrize("scheduler", ["asha", tune.MedianStopping(grace_period=1, min_trials=1)])
+def test_nan_is_pruned_and_prunes_no_one_and_a_late_objective_is_waited_for(scheduler):
+    curves = [[math.nan] * 4, [math.nan] * 4, [-math.inf] * 4, [None, None, 1, None]]
+
+    assert Serial(scheduler, curves).play() == [1, 1, None, None]
+
+
+@pytest.mark.parametrize(
+    "scheduler",
+    ["fifo", "asha", "median", tune.ASHA(grace_period=2, reduction_factor=2), tune.MedianStopping(interval=2)],
+)
+def test_a_crash_at_any_point_changes_no_decision(scheduler):
+    for seed in range(15):
+        generator = random.Random(seed)
+        curves = [[generator.choice([math.nan, *range(30)]) for _ in range(10)] for _ in range(8)]
+        calm, stormy = Serial(scheduler, curves), Serial(scheduler, curves, lambda g=generator: g.random() < 0.15)
+
+        assert stormy.play() == calm.play()
+        assert [trial.judged for trial in stormy.runner.trials] == [trial.judged for trial in calm.runner.trials]
+
+
+def test_a_revived_trial_gets_past_the_rung_that_pruned_it():
+    serial = Serial("asha", [[5] * 5, [1] * 5])
+    assert serial.play() == [None, 1]
+
+    serial.runner.command(cmd.Resume([1]), 1.0)
+    serial.runner.flush()
+
+    assert serial.play() == [None, 3]
+
+
+def test_on_ray_a_pruned_trial_checkpoints_at_its_rung_and_can_be_resumed(notebook):
+    notebook["rungs"] = tune.ASHA(grace_period=2, reduction_factor=4)
+    cell = """
+        %%tune demo --max score --steps 7 --checkpoint-freq 0 --concurrency 1 --scheduler rungs --wait
+        rate, score = tune.grid_search([2, 1, 3]), 0
+        for step in tune.steps():
+            score += rate
+            tune.report(score=score)
+    """
+    notebook.run(cell)
+    demo = notebook["demo"]
+    pruned = demo.trials[1]
+
+    assert (states(demo), pruned.reason) == (["DONE", "PRUNED", "DONE"], "pruned by the scheduler at iteration 2")
+    assert pruned.load().score == 2
+    pruned.resume()
+    assert list(demo.wait().results().score) == [14, 7, 21]
+    assert "the scheduler changed" in notebook.run(cell.replace("rungs", "ASHA"))
+
+
+def test_a_function_with_no_checkpoints_is_pruned_at_exactly_that_report():
+    def train(config):
+        for _ in range(5):
+            tune.report(loss=config["loss"])
+
+    space = {"loss": tune.grid_search([1, 2])}
+    experiment = tune.run(train, space, metric="loss", mode="min", scheduler="asha", concurrency=1).wait()
+
+    assert [(trial.state, iteration(trial)) for trial in experiment.trials] == [("DONE", 5), ("PRUNED", 1)]
+
+
+def test_mistakes_are_refused():
+    with pytest.raises(tune.DeclarationError, match="reduction_factor must be a whole number, 2 or more, not 1"):
+        tune.ASHA(reduction_factor=1)
+    with pytest.raises(tune.DeclarationError, match="asha needs an objective"):
+        tune.run(print, scheduler="asha")
+    with pytest.raises(tune.DeclarationError, match=r"must be fifo, asha, median, a tune\.ASHA"):
+        tune.run(print, scheduler=object())

@@ -1,0 +1,59 @@
+"""The median stopping rule (Golovin et al., 2017)."""
+
+import bisect
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tune_magic.core.policies import Decision, Scheduler, SchedulerSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class MedianStopping(SchedulerSettings):
+    """Prune a trial whose best value is worse than the median of the other trials' running averages.
+
+    Trials are compared at `grace_period` iterations and every `interval` after, once `min_trials` others got there.
+    """
+
+    grace_period: int = 3
+    interval: int = 1
+    min_trials: int = 3
+
+    name = "median"
+    least = {"grace_period": 1, "interval": 1, "min_trials": 1}  # noqa: RUF012
+
+
+class MedianRule(Scheduler):
+    def __init__(self, grace_period: int, interval: int, min_trials: int) -> None:
+        self._first, self._interval, self._min_trials = grace_period, interval, min_trials
+        self._costs: dict[int, list[float]] = defaultdict(list)
+        """Each trial's, oldest first."""
+        self._averages: dict[int, list[float]] = defaultdict(list)
+        """The running averages at each iteration, in order."""
+
+    def next_decision(self, iteration: int) -> int:
+        if iteration < self._first:
+            return self._first
+        return iteration + self._interval - (iteration - self._first) % self._interval
+
+    def _average(self, trial: int) -> float:
+        costs = self._costs[trial]
+        return math.inf if math.inf in costs else sum(costs) / len(costs)
+
+    def learn(self, trial: int, iteration: int, cost: float | None) -> None:
+        self._costs[trial].append(math.inf if cost is None else cost)
+        bisect.insort(self._averages[iteration], self._average(trial))
+
+    def forget(self, trial: int, iteration: int, cost: float | None) -> None:
+        self._averages[iteration].remove(self._average(trial))
+        self._costs[trial].pop()
+
+    def decide(self, trial: int, iteration: int, cost: float | None) -> Decision:
+        if cost is None:
+            return Decision.PRUNE
+        others = self._averages[iteration].copy()
+        others.remove(self._average(trial))
+        if len(others) < self._min_trials:
+            return Decision.CONTINUE
+        median = (others[(len(others) - 1) // 2] + others[len(others) // 2]) / 2
+        return Decision.PRUNE if min(self._costs[trial]) > median else Decision.CONTINUE
