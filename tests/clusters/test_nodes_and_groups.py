@@ -178,6 +178,7 @@ def test_the_trial_takes_the_first_bundle_and_its_tasks_and_actors_the_others(cl
     assert headless.trials[0].last_result["same group"]
 
 
+@pytest.mark.slow
 def test_groups_are_released_on_every_way_out(cluster, tmp_path):
     cluster.add_node(cpus=2)
     endings = ["finish", "raise", "kill", "pause", "crash", "kill while waiting"]
@@ -206,7 +207,6 @@ def test_groups_are_released_on_every_way_out(cluster, tmp_path):
     trials[3].pause()
 
     assert states(experiment.wait()) == ["DONE", "FAILED", "KILLED", "PAUSED", "DONE", "KILLED"]
-    print(sorted((str(e["time"])[14:22], e["trial"], e["kind"]) for t in trials for e in t.events()), time.ctime())
     until(lambda: cluster.ask(LIVE_GROUPS) == [])
     until(lambda: cluster.ask("answer = ray.available_resources().get('CPU')") == 2)
 

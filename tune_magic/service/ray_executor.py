@@ -168,6 +168,8 @@ class RayExecutor:
             self._post(Batch(held.job, events))
             if worker.spent or (isinstance(last, ev.Ended) and last.outcome in (Outcome.CRASHED, Outcome.DISK_FULL)):
                 self._retire(worker)
+                if not worker.left_something:  # No need to keep the next trial waiting for the sweep.
+                    worker.release()
             else:
                 self._vacate(worker)
                 self._idle.append(worker)
@@ -197,7 +199,7 @@ class RayExecutor:
                         return ev.Ended(*held.who, Outcome.DISK_FULL, "a checkpoint did not fit")
                     return ev.Ended(*held.who, Outcome.CRASHED, f"its checkpoint could not be stored: {error}")
             case Spent():
-                worker.spent = True
+                worker.spent = worker.left_something = True
         return None
 
     def _may_be_node_loss(self, worker: RemoteWorker, last: ev.Ended) -> bool:

@@ -37,7 +37,7 @@ class RemoteWorker:
         self.context: Context | None = None
         self.received = 0
         self.spent = len(request.bundles) > 1  # A group's own actors and tasks must go when its trial does.
-        self.gone = False
+        self.left_something = self.gone = False
         self._sent = 0
         options = actor_options(request.bundles[0]) | {"max_concurrency": 4}
         self._group: Any = None
