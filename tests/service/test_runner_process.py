@@ -187,7 +187,7 @@ def test_the_runner_is_nobodys_child_and_workers_are_reused():
     experiment = tune.run(lambda config: {"pid": os.getpid()}, name="pids", samples=12, concurrency=1).wait()
 
     assert processes.runner() not in psutil.Process().children(recursive=True)
-    assert experiment.results().pid.nunique() <= 2
+    assert experiment.results().pid.nunique() <= 2  # One that was starting may come up in between.
 
 
 def test_native_windows_is_told_to_use_wsl():

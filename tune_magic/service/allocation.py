@@ -122,7 +122,8 @@ def allocate(
 
 
 def _warmest(spare: list[H], want: Want) -> H | None:
-    usable = (w for w in spare if w.request == want.request and w.world in (None, want.world))
+    """The one that fell idle last, as it most likely has this run's code open."""
+    usable = (w for w in reversed(spare) if w.request == want.request and w.world in (None, want.world))
     return max(usable, key=lambda worker: worker.world is not None, default=None)
 
 
