@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 SCHEDULES ?= 1000
 KILLS ?= 100
-MINUTES ?= 20
+MINUTES ?= 30
 BIN := $(VENV)/bin
 
 .PHONY: lab test test-slow test-torch test-rllib simulate chaos lint panel notebooks

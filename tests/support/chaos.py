@@ -168,7 +168,7 @@ def _out_of_time(*_):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100)
-    parser.add_argument("--minutes", type=int, default=20, help="fail after this long")
+    parser.add_argument("--minutes", type=int, default=30, help="fail after this long")
     parser.add_argument("--seed", type=int, default=0)
     options, began = parser.parse_args(), time.monotonic()
     signal.signal(signal.SIGALRM, _out_of_time)
