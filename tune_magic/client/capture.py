@@ -49,6 +49,8 @@ class Cell:
     reads: list[Read]
     sets: frozenset[str]
     ends_by_itself: bool
+    read_by_loop: frozenset[str] | None
+    """The hyperparameters whose new value a resumed `tune.steps()` loop would use. None if there is no loop."""
 
 
 @dataclass(frozen=True)
@@ -74,13 +76,17 @@ class _Findings:
 class Capture:
     """Making one looks at everything, and refuses what cannot travel. `pack` is needed only if it is to be stored."""
 
-    def __init__(self, code: Code, objects: Mapping[str, Any], stop: Any, store: Path) -> None:
+    def __init__(
+        self, code: Code, objects: Mapping[str, Any], stop: Any, store: Path, policies: Mapping[str, Any] | None = None
+    ) -> None:
+        """`policies` are the user's searcher, scheduler and callbacks, by what a message would call each."""
         self._code, self._scope, self._found = code, Scope(code.namespaces), _Findings()
         self._module_values: dict[tuple[str, str], Any] = {}
         self._entry: dict[str, Any] = {
             "trainable": code.trainable,
             "stop": stop,
             "objects": dict(objects),
+            "policies": dict(policies or {}),
             "module_values": self._module_values,
         }
         self._todo: list[Read] = []
@@ -97,6 +103,8 @@ class Capture:
             self._examine(getattr(code.trainable, "__name__", "the trainable"), code.trainable, frozenset())
         if stop:
             self._examine("the stop function", stop, frozenset())
+        for label, policy in self._entry["policies"].items():
+            self._examine(label, policy, frozenset())
         for key, value in objects.items():
             self._examine(key.replace("=", " = ", 1), value, frozenset())
         assigned = assigned_in_modules(code.namespaces[0])

@@ -8,12 +8,12 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+import tune_magic.compat as compat
 import tune_magic.schedulers as schedulers
 from tune_magic.client import routing
 from tune_magic.client.announcement import announce
 from tune_magic.client.capture import Capture, Code
 from tune_magic.client.experiment import Experiment
-from tune_magic.compat import rllib
 from tune_magic.core import resources
 from tune_magic.core.errors import DeclarationError
 from tune_magic.core.options import check_name
@@ -55,10 +55,9 @@ class Declaration:
         if self.folder.path.exists() and not (self.folder.path.is_dir() and self.folder.holds_only_ours()):
             raise DeclarationError(f"{self.folder.path} exists, and is not an experiment. Use another name or store.")
         self._target = routing.choose_target(options.get("address"), options.get("runtime_env"))
-        self._code = code
+        trainable, space, options = compat.adapt(code.trainable, space, options)
+        code = self._code = replace(code, trainable=trainable)
         if code.cell is None:
-            trainable, space = rllib.adapt(code.trainable, space)
-            code = self._code = replace(code, trainable=trainable)
             _check_trainable(code.trainable)
         self._space, self._objects = build_space(space, conditional)
         self._settings = _settings(options, self._space, code)

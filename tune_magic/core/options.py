@@ -71,6 +71,10 @@ def _scheduler(value: Any) -> str | SchedulerSettings:
         raise ValueError(f"{', '.join(SCHEDULERS)}, a tune.ASHA(…) or a tune.MedianStopping(…)") from None
 
 
+def _request(value: Any) -> Any:
+    return value if type(value).__module__.startswith("ray.") else to_request(value)  # Ray's is translated later.
+
+
 def _keep(value: Any) -> int | str:
     try:
         return "all" if str(value).lower() == "all" else quantities.count(value)
@@ -123,7 +127,7 @@ _TABLE = (
     Option("gpus", "N", quantities.amount, "GPUs per trial; may be a fraction", ("gpu", "num_gpus"),
            keyword=False),
     Option("memory", "SIZE", quantities.size, "memory to reserve per trial: 4GB", keyword=False),
-    Option("resources", "VARIABLE", to_request, "a dictionary or PlacementGroupFactory, per trial",
+    Option("resources", "VARIABLE", _request, "a dictionary or PlacementGroupFactory, per trial",
            ("resources_per_trial",), variable=True),
     Option("concurrency", "N", _count, "most trials at once (default: whatever fits)",
            ("max_concurrent_trials",)),

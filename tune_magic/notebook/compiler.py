@@ -11,6 +11,7 @@ from tune_magic.client.declaration import Declaration
 from tune_magic.client.experiment import Experiment
 from tune_magic.core.digests import digest_text
 from tune_magic.core.errors import DeclarationError, did_you_mean
+from tune_magic.notebook import liveness
 from tune_magic.notebook.branches import close_branches
 from tune_magic.notebook.hyperparameters import find_hyperparameters
 from tune_magic.notebook.line import look_up_variable
@@ -42,7 +43,13 @@ def _declare(name: str, body: Body, options: dict[str, Any]) -> Declaration:
         raise DeclarationError("The cell has no code. Write the training under the %%tune line, or give --run.")
     found = find_hyperparameters(body)
     loop, ends_by_itself = _find_loop(body)
-    source: CellSource = {"filename": body.filename, "source": body.source, "sites": found.sites, "loop": loop}
+    source: CellSource = {
+        "filename": body.filename,
+        "source": body.source,
+        "sites": found.sites,
+        "loop": loop,
+        "holders": liveness.holders(body, found),
+    }
     tree = rewritten(source)
     code = compile(tree, body.filename, "exec", dont_inherit=True)
     close_branches(tree, found.space)
@@ -50,7 +57,8 @@ def _declare(name: str, body: Body, options: dict[str, Any]) -> Declaration:
     # `%%tune model` binds `model` to the experiment, which must not look like a new input the next time.
     is_own = name in flow.sets and isinstance(namespace.get(name), Experiment)
     reads = [read for read in flow.reads if not (is_own and read.name == name)]
-    described = Cell(source, code, _digest(rewritten(source)), reads, flow.sets, ends_by_itself)
+    live = None if loop is None else liveness.read_by_loop(body, found, loop)
+    described = Cell(source, code, _digest(rewritten(source)), reads, flow.sets, ends_by_itself, live)
     return Declaration(name, Code([namespace], cell=described), found.space, options, found.conditional)
 
 

@@ -17,6 +17,8 @@ class CellSource(TypedDict):
     """Where each hyperparameter's call starts and ends."""
     loop: int | None
     """The index of the `tune.steps()` loop among the top-level statements."""
+    holders: list[str]
+    """The variables to which a hyperparameter is assigned as it is."""
 
 
 def span(node: ast.expr | ast.stmt) -> list[int]:

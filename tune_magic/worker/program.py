@@ -15,7 +15,7 @@ from tune_magic.worker.modules import StoredModule, StoredModules, remember_sour
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 ENTRY = "<entry>"
-"""Stored beside the variables: the trainable, the stop function, the space's objects, and modules' settings."""
+"""Stored beside the variables: the trainable, the stop function, policies, the space's objects, modules' settings."""
 
 
 class Manifest(TypedDict):
