@@ -123,7 +123,7 @@ def test_arguments_are_evaluated_once_and_may_use_the_name_that_is_being_set():
         ("files = !ls", 2, "no ! commands"),
         ("x = 1\nawait sizes", 3, "Call one with asyncio.run"),
         ("async with sizes:\n    pass", 2, "Call one with asyncio.run"),
-        ("from ray import tune", 2, "tune is tune_magic already"),
+        ("from guitar import tune", 2, "tune is tune_magic already"),
         ("for i in tune.steps(1): pass\nfor j in tune.steps(1): pass", 3, "one tune.steps() loop"),
         ("if sizes:\n    for i in tune.steps(1): pass", 3, "at the top level of the cell"),
         ("for i, j in enumerate(tune.steps(1)): pass", 2, "at the top level of the cell"),

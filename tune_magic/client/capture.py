@@ -14,6 +14,7 @@ from typing import Any
 
 from tune_magic.client import local_modules
 from tune_magic.client.notebook_edits import assigned_in_modules
+from tune_magic.compat import spellings
 from tune_magic.core.digests import digest_text
 from tune_magic.core.errors import DeclarationError, did_you_mean
 from tune_magic.core.spec import Ingredient, Program
@@ -26,6 +27,7 @@ from tune_magic.worker import library_settings
 from tune_magic.worker.cell import DRAWN, CellSource
 from tune_magic.worker.modules import is_installed
 from tune_magic.worker.program import ENTRY, PYTHON, Manifest
+from tune_magic.worker.trainable import PARTS
 
 _NEVER_CAPTURED = {"__name__", "__doc__", "__builtins__", "__annotations__", "__spec__", "exit", "quit", DRAWN}
 
@@ -99,8 +101,12 @@ class Capture:
             found.modules |= bytecode.imports(cell.code)
             found.code.append(cell.code)
             self._todo += cell.reads + _named_in_queries(cell.code)
+            if spellings.is_ray_tune(code.namespaces[0].get("tune")):
+                found.variables["tune"] = spellings.both()
         else:
-            self._examine(getattr(code.trainable, "__name__", "the trainable"), code.trainable, frozenset())
+            whole = {getattr(code.trainable, "__name__", "the trainable"): code.trainable}
+            for label, part in getattr(code.trainable, PARTS, whole).items():
+                self._examine(label, part, frozenset())
         if stop:
             self._examine("the stop function", stop, frozenset())
         for label, policy in self._entry["policies"].items():
@@ -144,7 +150,7 @@ class Capture:
                 followed[name] = read.already_set
                 found.variables[name] = namespace[name] if name in namespace else getattr(builtins, name)
                 self._marks[name] = self._examine(name, found.variables[name], read.already_set)
-                if self._marks[name].holds_distribution:
+                if self._holds_distribution(name):
                     raise DeclarationError(
                         f"The variable {name} holds a distribution, which a trial would get as it is. Write the "
                         "distribution in the %%tune cell, or pass a dictionary of them with --run and --space."
@@ -158,7 +164,17 @@ class Capture:
                 hint = did_you_mean(read.name, known) or " Run the cell that defines it first."
                 raise DeclarationError(f"The name {read.name} is used by {read.where}, but nothing defines it.{hint}")
 
+    def _holds_distribution(self, name: str) -> bool:
+        """Ray's can be drawn from, and a trainable's code may hold a whole space for the sake of a constant in it."""
+        marks, cell = self._marks[name], self._code.cell
+        if marks.holds_distribution or not cell or is_code(self._found.variables[name]):
+            return marks.holds_distribution
+        draws = any("sample" in inner.co_names for code in self._found.code for inner in bytecode.nested(code))
+        return spellings.has_domain(marks.modules) and not draws
+
     def _examine(self, label: str, value: Any, already_set: frozenset[str]) -> Fingerprint:
+        if isinstance(value, types.ModuleType) and value.__name__ == spellings.BOTH:
+            value = sys.modules["tune_magic"]  # Importing Ray Tune further down the notebook is no edit to this cell.
         try:
             marks = fingerprint(value, self._scope)
         except Exception as error:

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from tune_magic.compat import resources
 from tune_magic.core.errors import DeclarationError
 from tune_magic.core.resources import PlacementGroupFactory
-from tune_magic.worker.api import get_context
 from tune_magic.worker.trainable import Trainable
 
 NAMES = ("APPO", "BC", "CQL", "DQN", "DreamerV3", "IMPALA", "IQL", "MARWIL", "PPO", "SAC")
@@ -17,10 +17,13 @@ _NOT_METRICS = {"config", "date", "timestamp", "pid", "hostname", "node_ip", "tr
 _NOT_METRICS |= {"time_since_restore", "iterations_since_restore"}
 
 
+def look_up(trainable: Any) -> Any:
+    """The algorithm, if this is the name of one."""
+    return _by_name(trainable) if isinstance(trainable, str) and trainable in NAMES else trainable
+
+
 def adapt(trainable: Any, space: Any) -> tuple[Any, Any]:
     """A trainable and a space of ours, if these are RLlib's. Anything else comes back as it is."""
-    if isinstance(trainable, str) and trainable in NAMES:
-        trainable = _by_name(trainable)
     module = sys.modules.get("ray.rllib.algorithms")
     if module is None or not hasattr(module, "Algorithm"):
         return trainable, space
@@ -58,16 +61,13 @@ class AlgorithmTrainable(Trainable):
 
     @classmethod
     def default_resource_request(cls, config: dict[Any, Any]) -> PlacementGroupFactory:
-        asked = cls.algorithm.default_resource_request(config)
-        return PlacementGroupFactory(asked.bundles, asked.strategy)
+        return resources.from_ray(cls.algorithm.default_resource_request(config))
 
     def setup(self, config: dict[Any, Any]) -> None:
         from ray.tune.registry import register_env
-        from ray.tune.trainable import trainable
 
         for name, creator in self.environments.items():
             register_env(name, creator)
-        trainable.DEFAULT_STORAGE_PATH = str(get_context().trial_dir)  # type: ignore[attr-defined]  # Not ~/ray_results.
         self._algorithm = self.algorithm(config=config)
 
     def step(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from tune_magic.client import api
 from tune_magic.client.capture import Cell, Code
 from tune_magic.client.declaration import Declaration
 from tune_magic.client.experiment import Experiment
+from tune_magic.compat import spellings
 from tune_magic.core.digests import digest_text
 from tune_magic.core.errors import DeclarationError, did_you_mean
 from tune_magic.notebook import liveness
@@ -31,7 +32,14 @@ def declare_cell(name: str, cell: str, options: dict[str, Any], namespace: dict[
 def _declare(name: str, body: Body, options: dict[str, Any]) -> Declaration:
     namespace = body.namespace
     for function, call in body.our_calls():
-        if function not in tune_magic.__all__:
+        if call in body.ray_calls:
+            if function in spellings.DRIVERS:
+                raise body.refusal(
+                    call,
+                    f"Ray Tune's {function} would start an experiment of its own. Remove it, and give its settings "
+                    "on the first line: %%tune NAME --run TRAINABLE --space SPACE --max METRIC",
+                )
+        elif function not in tune_magic.__all__ and not hasattr(body.tune, function):
             raise body.refusal(call, f"There is no tune.{function}.{did_you_mean(function, tune_magic.__all__)}")
     if "run" in options:
         return _declare_trainable(name, body, options)
@@ -75,7 +83,7 @@ def _digest(tree: ast.Module) -> str:
 
 def _declare_trainable(name: str, body: Body, options: dict[str, Any]) -> Declaration:
     """The body only defines things, so it runs here, in a copy of the notebook's namespace."""
-    scope = {**body.namespace, "tune": tune_magic}
+    scope = {**body.namespace, "tune": body.tune}
     remember_source(body.filename, body.source)
     try:
         exec(compile(body.tree, body.filename, "exec", dont_inherit=True), scope)

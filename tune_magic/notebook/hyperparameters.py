@@ -2,9 +2,10 @@
 
 import ast
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-import tune_magic
+from tune_magic.compat import spellings
 from tune_magic.core.distributions import CONSTRUCTORS, Distribution
 from tune_magic.core.errors import DeclarationError
 from tune_magic.notebook.names import bindings
@@ -16,6 +17,8 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _CASTS = ("int", "float", "bool", "str", "round", "list", "tuple")
 _LITERAL = (ast.Constant, ast.Tuple, ast.List, ast.Set, ast.Dict, ast.UnaryOp, ast.BinOp, ast.Name)
+_MAKE = "__tune_make__"
+"""Stands in for a function of Ray Tune's, so that reading a cell need not import that."""
 
 
 @dataclass
@@ -26,7 +29,7 @@ class Hyperparameters:
 
 
 def find_hyperparameters(body: Body) -> Hyperparameters:
-    calls = [call for name, call in body.our_calls() if name in CONSTRUCTORS]
+    calls = [call for name, call in body.our_calls() if name in CONSTRUCTORS or call in body.ray_calls]
     found, evaluator = Hyperparameters(), _Evaluator(body, calls)
     for call in calls:
         _check_place(body, call, calls)
@@ -127,8 +130,12 @@ class _Evaluator:
             self._bindings.setdefault(name, []).append(statement)
 
     def evaluate(self, call: ast.Call) -> Distribution:
-        scope = {**self._body.namespace, "tune": tune_magic}
-        code = compile(ast.Expression(call), self._body.filename, "eval", dont_inherit=True)
+        scope = {**self._body.namespace, "tune": self._body.tune}
+        ours = call
+        if kind := self._body.ray_calls.get(call):
+            scope[_MAKE] = partial(spellings.distribution, kind)
+            ours = ast.copy_location(ast.Call(ast.Name(_MAKE, ast.Load()), call.args, call.keywords), call)
+        code = compile(ast.fix_missing_locations(ast.Expression(ours)), self._body.filename, "eval", dont_inherit=True)
         local = self._local_names(call)
         try:
             for statement in self._bindings.get("*", ()):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import tune_magic
+from tune_magic.compat import spellings
 from tune_magic.core.errors import DeclarationError
 
 _IPYTHON = re.compile(r"\s*(?:[\w., ]+=\s*)?([%!])|\s*\?|\s*[\w.]+\?\??\s*$")
@@ -16,7 +17,7 @@ _IPYTHON = re.compile(r"\s*(?:[\w., ]+=\s*)?([%!])|\s*\?|\s*[\w.]+\?\??\s*$")
 class Body:
     def __init__(self, name: str, cell: str, namespace: dict[str, Any]) -> None:
         self.filename = f"<%%tune {name}>"
-        self.source = "\n" + textwrap.dedent(cell)
+        self.source = self._as_typed = "\n" + textwrap.dedent(cell)
         self.namespace = namespace
         try:
             self.tree = ast.parse(self.source, self.filename)
@@ -25,6 +26,14 @@ class Body:
             raise self._syntax_error(error) from None
         except ValueError as error:
             raise DeclarationError(f"The cell cannot be read: {error}.") from None
+        imports_ray_tune = any(map(spellings.binds_tune, ast.walk(self.tree)))
+        if imports_ray_tune:
+            self.source = spellings.with_both(self.source, self.tree)
+            self.tree = ast.parse(self.source, self.filename)
+        is_rays = imports_ray_tune or spellings.is_ray_tune(namespace.get("tune"))
+        self.tune: types.ModuleType = spellings.both() if is_rays else tune_magic
+        """What the name `tune` stands for."""
+        self.ray_calls = spellings.calls(self.tree, {**namespace, "tune": self.tune})
         self.parents = {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
         self._ours = self._find_our_names()
 
@@ -39,7 +48,7 @@ class Body:
         return self.refusal(line, f"{type(error).__name__}: {error.msg}")
 
     def _text(self, line: int) -> str:
-        return "".join(self.source.split("\n")[line - 1 : line])
+        return "".join(self._as_typed.split("\n")[line - 1 : line])
 
     def refusal(self, where: int | ast.expr | ast.stmt, why: str) -> DeclarationError:
         line = where if isinstance(where, int) else where.lineno
@@ -69,6 +78,8 @@ class Body:
                         names |= {public: public for public in tune_magic.__all__}
                     elif module == "tune_magic" or (module is None and alias.name == "tune_magic"):
                         names[bound] = alias.name if module else ""
+                    elif bound == "tune" and (spellings.binds_tune(node) or alias.name == spellings.BOTH):
+                        continue
                     elif bound == "tune":
                         raise self.refusal(node, "In this cell, tune is tune_magic already. Remove this import.")
                     else:
@@ -76,10 +87,12 @@ class Body:
         return names
 
     def our_calls(self) -> Iterator[tuple[str, ast.Call]]:
-        """Calls of our functions, by the function's name, in the order in which they are written."""
+        """Calls of our functions, and of their counterparts in Ray Tune, by name and in the order written."""
         calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))
         for call in sorted(calls, key=lambda node: (node.lineno, node.col_offset)):
             match call.func:
+                case _ if call in self.ray_calls:
+                    yield self.ray_calls[call], call
                 case ast.Attribute(value=ast.Name(id=owner), attr=name) if self._ours.get(owner) == "":
                     yield name, call
                 case ast.Name(id=alias) if self._ours.get(alias):

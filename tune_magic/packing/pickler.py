@@ -81,6 +81,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         module = str(kind.__module__)
         if kind.__name__ in _RAY_HANDLES and module.startswith("ray"):
             raise pickle.PicklingError(f"a Ray {kind.__name__} does not outlive its cluster")
+        if kind.__name__ == "_ParameterRegistry" and module.startswith("ray"):
+            raise pickle.PicklingError("Ray Tune's with_parameters works only as the outermost wrapper of a trainable")
         if self._views and self._array_type and module.startswith(("pandas.core.internals", "pandas.core.indexes")):
             reduced = value.__reduce_ex__(5)
             self._views.keep_apart(reduced, self._array_type)

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tune_magic.core.errors import TuneError
+from tune_magic.worker import ray_tune
+from tune_magic.worker.checkpoint import Checkpoint
 from tune_magic.worker.metrics import to_row
 from tune_magic.worker.session import Session
 
@@ -26,7 +28,11 @@ def report(metrics_dict: Mapping[str, Any] | None = None, checkpoint: Any = None
     """
     session = current_session("report")
     row = to_row(metrics) if metrics_dict is None else to_row(metrics_dict) | to_row(metrics)
-    session.report(row, checkpoint)
+    if ray_tune.is_checkpoint(checkpoint):
+        with checkpoint.as_directory() as folder:
+            session.report(row, Checkpoint(folder))
+    else:
+        session.report(row, checkpoint)
 
 
 def get_checkpoint() -> Any:

@@ -12,7 +12,7 @@ from tune_magic.core.digests import digest_text
 from tune_magic.core.events import Outcome
 from tune_magic.core.resources import DEFAULT_REQUEST, NO_RESOURCES, to_request
 from tune_magic.store import files
-from tune_magic.worker import generators, metrics, tracebacks
+from tune_magic.worker import generators, metrics, ray_tune, tracebacks
 from tune_magic.worker.cell import DRAWN
 from tune_magic.worker.config import Drawn, Values
 from tune_magic.worker.depot import StoreFull
@@ -20,7 +20,7 @@ from tune_magic.worker.loop import CellRun
 from tune_magic.worker.program import PYTHON
 from tune_magic.worker.session import Session, TrialEnded
 from tune_magic.worker.sets.berth import Berth
-from tune_magic.worker.trainable import run_class
+from tune_magic.worker.trainable import SizedFunction, run_class
 from tune_magic.worker.world import World
 
 _NEARLY_FULL = 64 << 20
@@ -47,7 +47,8 @@ def run_attempt(session: Session, world: World, scratch: Path, node: str) -> ev.
         with world.entered(assignment.request or NO_RESOURCES) as session.namespace:
             Session.current, Berth.current = session, Berth(session, world)
             try:
-                return _run(session, world, scratch)
+                with ray_tune.hosting(session, world.context, scratch):
+                    return _run(session, world, scratch)
             finally:
                 for release in reversed(session.at_exit):
                     release()
@@ -82,10 +83,12 @@ def _run(session: Session, world: World, scratch: Path) -> ev.AttemptEvent:
         asked = trainable.default_resource_request(session.config)
         return ev.Sized(assignment.trial, assignment.lease, DEFAULT_REQUEST if asked is None else to_request(asked))
 
+    if isinstance(trainable, type) and issubclass(trainable, SizedFunction):
+        trainable = trainable.function
     generators.seed(seed_for("<trial>"))
     if cell := world.program.cell:
         conditional = {parameter.name for parameter in spec.space.parameters if parameter.conditional}
-        namespace["tune"] = sys.modules["tune_magic"]
+        namespace.setdefault("tune", sys.modules["tune_magic"])
         namespace[DRAWN] = Drawn(
             dict(session.config), conditional, lambda name: session.send(ev.Configured, {}, [name])
         )

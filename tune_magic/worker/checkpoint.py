@@ -1,10 +1,13 @@
 """Checkpoints that are folders of files."""
 
+import json
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 from tune_magic.core.errors import TuneError
 
@@ -31,6 +34,11 @@ class Checkpoint:
         target = os.fspath(path) if path else tempfile.mkdtemp(prefix="checkpoint-")
         shutil.copytree(self.path, target, dirs_exist_ok=True)
         return target
+
+    def get_metadata(self) -> dict[str, Any]:
+        """What `set_metadata` put in the folder, if it came from a Ray Tune checkpoint."""
+        file = Path(self.path, ".metadata.json")
+        return dict(json.loads(file.read_bytes())) if file.exists() else {}
 
     def __fspath__(self) -> str:
         return self.path

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from tune_magic.core.events import Outcome
 from tune_magic.core.trial import CheckpointRecord
@@ -12,6 +12,8 @@ from tune_magic.packing.archive import Archive
 from tune_magic.worker import contents, generators, metrics
 from tune_magic.worker.session import Mode, Session
 
+PARTS = "__tune_parts__"
+"""A trainable that only wraps the user's objects lists them here by name, so that each is compared on its own."""
 _EXTRAS = ".tune_magic"
 """An archive in the checkpoint's folder, with the random generators and what `save_checkpoint` returned."""
 
@@ -44,7 +46,10 @@ class Trainable:
         """Build the model. It runs on every attempt, before `load_checkpoint`."""
 
     def step(self) -> dict[str, Any] | None:
-        """Train for one iteration and return its metrics. A true `done` among them ends the trial."""
+        """Train for one iteration and return its metrics.
+
+        A true `done` among them ends the trial, and a true `should_checkpoint` has this step saved.
+        """
         raise NotImplementedError
 
     def save_checkpoint(self, checkpoint_dir: str) -> Any:
@@ -55,6 +60,15 @@ class Trainable:
 
     def cleanup(self) -> None:
         """Release what `setup` took. It does not run when the trial is killed."""
+
+
+class SizedFunction(Trainable):
+    """A function whose needs depend on its config. Only classes are asked for those, so it is dressed as one."""
+
+    function: ClassVar[Any]
+
+    def step(self) -> None:
+        raise AssertionError("The function is called in place of any step.")
 
 
 def overrides(cls: type[Trainable], method: str) -> bool:
@@ -89,7 +103,10 @@ def run_class(session: Session, cls: type[Trainable], scratch: Path) -> Outcome:
             instance.iteration = session.iteration + 1
             done = bool(session.pending.get("done"))
             last = done or session.at_step_limit(ahead=1)
-            session.finish_step(save if overrides(cls, "save_checkpoint") else None, last)
+            can_save, wants_saving = overrides(cls, "save_checkpoint"), session.pending.pop("should_checkpoint", False)
+            session.finish_step(save if can_save else None, last)
+            if can_save and wants_saving and session.saved_at < session.iteration:
+                session.add_checkpoint(save(session.iteration))
         return Outcome.FINISHED if done else Outcome.STEP_LIMIT
     finally:
         instance.cleanup()

@@ -1,0 +1,102 @@
+"""Ray Tune's search spaces, as ours."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ray.tune.search import sample
+
+from tune_magic.core import limits, plain
+from tune_magic.core.distributions import CONSTRUCTORS, Distribution
+from tune_magic.core.errors import DeclarationError
+
+_Path = tuple[str, ...]
+_RANGES: dict[tuple[type, type | None], str] = {
+    (sample.Float, sample.Uniform): "uniform",
+    (sample.Float, sample.LogUniform): "loguniform",
+    (sample.Integer, sample.Uniform): "randint",
+    (sample.Integer, sample.LogUniform): "lograndint",
+}
+
+
+class Sampled:
+    """A domain that has no counterpart of ours. Ray draws from it in the trial's process, as for `sample_from`."""
+
+    def __init__(self, domain: Any, label: str) -> None:
+        self.domain = domain
+        self.__name__ = self.__qualname__ = label  # With these it counts as code, so an edit starts a new run.
+
+    def __call__(self, config: Mapping[Any, Any]) -> Any:
+        return _replace_domains(self.domain, lambda domain, _: self._draw(domain, config))
+
+    def _draw(self, domain: Any, config: Mapping[Any, Any]) -> Any:
+        return _replace_domains(domain.sample(config), lambda inner, _: self._draw(inner, config))
+
+
+def translate(space: Any) -> Any:
+    """`space` itself if it holds nothing of Ray's."""
+    return _replace_domains(space, lambda domain, path: to_distribution(domain, "/".join(path)))
+
+
+def _replace_domains(value: Any, replace: Callable[[Any, _Path], Any], path: _Path = ()) -> Any:
+    if isinstance(value, sample.Domain):
+        return replace(value, path)
+    if not (isinstance(value, dict) or type(value) in (list, tuple)) or len(path) > limits.NESTING:
+        return value
+    changed = {}
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        may_hold_one = isinstance(item, dict | list | tuple | sample.Domain) and item is not value
+        if may_hold_one and (new := _replace_domains(item, replace, (*path, str(key)))) is not item:
+            changed[key] = new
+    if not changed:
+        return value
+    if isinstance(value, dict):
+        return {**value, **changed}
+    return type(value)(changed.get(index, item) for index, item in enumerate(value))
+
+
+def holds_domain(value: Any) -> bool:
+    return _replace_domains(value, lambda *_: None) is not value
+
+
+def to_distribution(domain: Any, where: str) -> Distribution:
+    if type(domain) is sample.Function:
+        return CONSTRUCTORS["sample_from"](Sampled(domain, plain.label(domain.func)))
+    if domain.is_grid():
+        return CONSTRUCTORS["grid_search"](translate(domain.categories))
+    kind, args = _describe(domain)
+    if kind == "choice" and _holds_grid(args[0]):
+        raise DeclarationError(f"The options of {where} hold a grid_search. Make it a hyperparameter of its own.")
+    problem = None
+    if kind in CONSTRUCTORS and not holds_domain(args):
+        try:
+            return CONSTRUCTORS[kind](*args)
+        except DeclarationError as refusal:  # Ray allows more, such as equal bounds.
+            problem = refusal
+    try:
+        domain.sample({}, random_state=0)
+    except Exception as error:
+        raise DeclarationError(f"{where}: {problem or f'Ray cannot draw from it: {error}'}") from None
+    return CONSTRUCTORS["sample_from"](Sampled(domain, f"{kind}({', '.join(map(plain.steady_repr, args))})"))
+
+
+def _describe(domain: Any) -> tuple[str, list[Any]]:
+    """The function of Ray's that makes such a domain, and its arguments. One of the user's own has just its name."""
+    sampler, step = domain.get_sampler(), []
+    if isinstance(sampler, sample.Quantized):
+        step, sampler = [sampler.q], sampler.sampler
+    prefix = "q" if step else ""
+    if type(sampler).__module__ == sample.__name__:
+        if type(domain) is sample.Categorical:
+            return "choice", [domain.categories]
+        if type(domain) is sample.Float and isinstance(sampler, sample.Normal):
+            return f"{prefix}randn", [sampler.mean, sampler.sd, *step]
+        if name := _RANGES.get((type(domain), type(sampler).__base__)):
+            return prefix + name, [domain.lower, domain.upper, *step]
+    return type(domain).__name__, []
+
+
+def _holds_grid(value: Any, depth: int = 0) -> bool:
+    if isinstance(value, dict) and set(value) == {"grid_search"}:
+        return True
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return depth < limits.NESTING and any(_holds_grid(item, depth + 1) for item in items)

@@ -1,0 +1,64 @@
+"""Ray Tune's stoppers, as limits and stop functions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ray.tune import stopper as rays
+
+from tune_magic.compat import session
+from tune_magic.compat.private import private
+from tune_magic.core.errors import DeclarationError
+from tune_magic.core.options import OPTIONS
+from tune_magic.packing import bytecode
+from tune_magic.worker import api
+
+
+class Stoppers:
+    """Each attempt has its own copy, in the trial's process, so a stopper sees that attempt's results alone."""
+
+    def __init__(self, stoppers: list[Any]) -> None:
+        self._stoppers = stoppers
+        # With these it counts as code, so that other settings start a new run, as another stop function does.
+        self.__name__ = self.__qualname__ = "stoppers"
+
+    def __call__(self, result: Mapping[str, Any]) -> bool:
+        trial_id = session.BRIDGE.trial_id
+        whole = {"done": False, "trial_id": trial_id, "config": api.get_context().config, **result}
+        return any(stopper(trial_id, whole) for stopper in self._stoppers)
+
+
+def translate(options: dict[str, Any]) -> None:
+    if not isinstance(options.get("stop"), rays.Stopper):
+        return
+    todo, left = [options.pop("stop")], []
+    for stopper in todo:
+        kind = type(stopper)
+        if kind is rays.CombinedStopper:
+            todo += private(stopper, "_stoppers")
+        elif kind is rays.MaximumIterationStopper:
+            tighten(options, "steps", private(stopper, "_max_iter"), "MaximumIterationStopper's max_iter")
+        elif kind is rays.TimeoutStopper:
+            tighten(options, "time_budget", private(stopper, "_timeout_seconds"), "TimeoutStopper's timeout")
+        elif _may_stop_all(kind):
+            raise DeclarationError(
+                f"The stopper {kind.__name__} has a stop_all that may end the whole experiment, and here a stopper "
+                "sees only its own trial. Use time_budget=, or watch the results and call experiment.kill()."
+            )
+        elif kind.__name__ != "NoopStopper":
+            left.append(stopper)
+    if left:
+        options["stop"] = Stoppers(left)
+
+
+def tighten(options: dict[str, Any], name: str, value: Any, spelling: str) -> None:
+    """In Ray Tune every limit holds, so the lowest is the one that counts."""
+    limit = OPTIONS[name].read(value, spelling)
+    options[name] = min(limit, options.get(name, limit))
+
+
+def _may_stop_all(kind: Any) -> bool:
+    if kind.stop_all is rays.Stopper.stop_all:
+        return False
+    code = getattr(kind.stop_all, "__code__", None)
+    harmless = (bytecode.meaning(function.__code__)[1] for function in (lambda self: False, lambda self: None))
+    return code is None or bytecode.meaning(code)[1] not in harmless

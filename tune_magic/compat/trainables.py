@@ -1,0 +1,157 @@
+"""Ray Tune's functions and `Trainable` classes, as trainables of ours. Stored programs name the classes here."""
+
+import inspect
+import numbers
+from collections.abc import Mapping
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, ClassVar
+
+from ray import tune
+
+from tune_magic.compat import resources, session
+from tune_magic.compat.private import private, unsupported_ray
+from tune_magic.core.errors import DeclarationError, TuneError
+from tune_magic.core.resources import Request
+from tune_magic.worker import api
+from tune_magic.worker.trainable import PARTS, SizedFunction, Trainable
+
+UNNAMED_METRIC = "_metric"
+"""What Ray Tune calls a number that is returned or yielded on its own."""
+AUTOMATIC = frozenset({
+    "config", "date", "timestamp", "pid", "hostname", "node_ip", "trial_id", "time_this_iter_s", "time_total_s",
+    "time_since_restore", "iterations_since_restore", "timesteps_since_restore",
+})  # fmt: skip
+"""`train()` adds these to each result. They describe one attempt, and would differ after a resume."""
+_COUNTERS = ("timesteps_total", "episodes_total")
+
+
+def name_of(trainable: Any) -> str:
+    return str(getattr(trainable, "__name__", None) or getattr(getattr(trainable, "func", None), "__name__", "train"))
+
+
+def _parts(trainable: Any, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    own = {getattr(trainable, "__name__", "the trainable"): trainable}
+    return own | {f"the parameter {name}": value for name, value in parameters.items()}
+
+
+def _check_arguments(function: Any, name: str, *args: Any, **parameters: Any) -> None:
+    try:
+        inspect.signature(function).bind(*args, **parameters)
+    except TypeError as error:
+        wanted = ", ".join(["config", *parameters])
+        raise DeclarationError(f"{name} must take ({wanted}), and does not: {error}.") from None
+    except ValueError:
+        pass  # Compiled functions may have no signature.
+
+
+class Function:
+    """A function with its parameters. As in Ray Tune, it may yield its results, and they may be bare numbers."""
+
+    def __init__(self, function: Any, parameters: dict[str, Any]) -> None:
+        self.__name__ = name_of(function)
+        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+            raise DeclarationError(f"{self.__name__} must be a plain function that calls tune.report, with no async.")
+        _check_arguments(function, self.__name__, {}, **parameters)
+        self._function, self._parameters = function, parameters
+        setattr(self, PARTS, _parts(function, parameters))
+
+    def __call__(self, config: dict[Any, Any]) -> Any:
+        returned = self._function(config, **self._parameters)
+        if not inspect.isgenerator(returned):
+            return self._as_row(returned)
+        for result in returned:
+            if row := self._as_row(result):
+                session.BRIDGE.report(row)
+        return None
+
+    def _as_row(self, result: Any) -> Any:
+        current = api.current_session("report")
+        if isinstance(result, numbers.Real):
+            metric = current.orders.settings.metric
+            return {metric if metric and metric not in current.row else UNNAMED_METRIC: result}
+        return session.to_row(result, current) if isinstance(result, Mapping) and result else None
+
+
+class ClassTrainable(Trainable):
+    """Drives an instance of a `ray.tune.Trainable`."""
+
+    original: ClassVar[Any]
+    parameters: ClassVar[dict[str, Any]]
+
+    def setup(self, config: dict[Any, Any]) -> None:
+        from ray.tune.result import TRIAL_INFO
+
+        bridge = session.BRIDGE
+        names = ("trial_id", "trial_name", "trial_resources", "experiment_name")
+        arguments: dict[str, Any] = {
+            "config": {**config, TRIAL_INFO: SimpleNamespace(**{name: getattr(bridge, name) for name in names})}
+        }
+        if "storage" in inspect.signature(self.original).parameters:
+            arguments["storage"] = None
+        # Its constructor makes a folder and calls `setup`, so those are replaced on the instance beforehand.
+        inner = self._inner = self.original.__new__(self.original)
+        inner._setup_logdir = partial(setattr, inner, "_logdir", bridge.trial_dir)
+        inner.setup = partial(inner.setup, **self.parameters)
+        inner.__init__(**arguments)
+        del inner._setup_logdir, inner.setup
+
+    def step(self) -> dict[str, Any]:
+        result = {name: value for name, value in self._inner.train().items() if name not in AUTOMATIC}
+        if not result.get("done"):
+            result.pop("done", None)
+        return session.to_row(result, api.current_session("report"))
+
+    def cleanup(self) -> None:
+        self._inner.stop()
+
+
+class ResumableClassTrainable(ClassTrainable):
+    def save_checkpoint(self, checkpoint_dir: str) -> Any:
+        return self._inner.save_checkpoint(checkpoint_dir)
+
+    def load_checkpoint(self, checkpoint: Any) -> None:
+        inner, row = self._inner, api.current_session("get_checkpoint").row
+        inner._iteration = self.iteration
+        for counter in _COUNTERS:
+            setattr(inner, f"_{counter}", row.get(counter))
+        if inner.training_iteration != self.iteration:
+            raise TuneError(unsupported_ray("its Trainable no longer counts in _iteration"))
+        inner.load_checkpoint(checkpoint)
+        inner._restored = True
+
+
+def defines(cls: type, method: str) -> bool:
+    return next(base for base in cls.__mro__ if method in vars(base)) is not tune.Trainable
+
+
+def adapt_class(cls: Any, parameters: dict[str, Any]) -> type:
+    """What a trial needs is left to `with_request`."""
+    private(tune.Trainable, "_setup_logdir")
+    name = cls.__name__
+    if not (defines(cls, "step") or defines(cls, "train")):
+        raise DeclarationError(f"{name} needs a step() method, which trains for one iteration.")
+    if defines(cls, "save_checkpoint") != defines(cls, "load_checkpoint"):
+        raise DeclarationError(f"{name} needs both save_checkpoint and load_checkpoint, or neither.")
+    _check_arguments(cls.setup, f"{name}.setup", None, {}, **parameters)
+    base = ResumableClassTrainable if defines(cls, "save_checkpoint") else ClassTrainable
+    members = {"original": cls, "parameters": parameters, PARTS: _parts(cls, parameters)}
+    return type(name, (base,), {**members, "__module__": "__main__"})
+
+
+class _Sized(Trainable):
+    request: ClassVar[Any]
+
+    @classmethod
+    def default_resource_request(cls, config: dict[Any, Any]) -> Request | None:
+        asked = cls.request if isinstance(cls.request, Request) else cls.request(config)
+        return None if asked is None else resources.from_ray(asked)
+
+
+def with_request(trainable: Any, request: Any) -> type:
+    """`trainable`, asking for `request`: one of ours, or a function from a config to one of Ray's."""
+    parts = {**getattr(trainable, PARTS, _parts(trainable, {})), "the resource request": request}
+    members = {"request": staticmethod(request), PARTS: parts, "__module__": "__main__"}
+    if isinstance(trainable, type):
+        return type(trainable.__name__, (_Sized, trainable), members)
+    return type(trainable.__name__, (_Sized, SizedFunction), {**members, "function": staticmethod(trainable)})

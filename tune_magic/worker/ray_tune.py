@@ -1,0 +1,75 @@
+"""Noticing that a trial has loaded Ray Tune, however late, so that its reports come to us.
+
+Importing Ray Tune takes seconds, so it is never done for a trial that has no use for it.
+"""
+
+import importlib
+import importlib.machinery
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, ClassVar
+
+from tune_magic.worker.protocol import Context
+from tune_magic.worker.session import Session
+
+_BRIDGE = "tune_magic.compat.session"
+"""By name, as it lies in a layer above this one."""
+_WHEN_LOADED = {"ray.train._internal.session": "attach", "ray.tune": "attach_and_check"}
+
+
+@dataclass
+class Hosted:
+    """The attempt that Ray Tune's functions speak to."""
+
+    current: ClassVar["Hosted | None"] = None
+
+    session: Session
+    context: Context
+    scratch: Path
+    reported: Path | None = None
+    """The files of the checkpoint that this attempt reported last."""
+
+
+@contextmanager
+def hosting(session: Session, context: Context, scratch: Path) -> Iterator[None]:
+    finder: Any = _Watcher()
+    Hosted.current = Hosted(session, context, scratch)
+    sys.meta_path.insert(0, finder)
+    try:
+        for name in _WHEN_LOADED:
+            if name in sys.modules:
+                _loaded(name)
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+        Hosted.current = None
+
+
+def is_checkpoint(value: Any) -> bool:
+    """Whether it is one of Ray's, which names a folder and would be useless as a pickle."""
+    return any(base.__name__ == "Checkpoint" and base.__module__.startswith("ray.") for base in type(value).__mro__)
+
+
+def _loaded(name: str) -> None:
+    getattr(importlib.import_module(_BRIDGE), _WHEN_LOADED[name])()
+
+
+class _Watcher:
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        spec = importlib.machinery.PathFinder.find_spec(fullname, path) if fullname in _WHEN_LOADED else None
+        if spec and spec.loader:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def execute_and_tell(module: ModuleType) -> None:
+                execute(module)
+                _loaded(fullname)
+
+            loader.exec_module = execute_and_tell
+        return spec
