@@ -23,6 +23,7 @@ from tune_magic.core.distributions import (
     uniform,
 )
 from tune_magic.core.errors import DeclarationError, ExperimentFailed, TuneError, WorkerError
+from tune_magic.core.extensions import Callback, Scheduler, Searcher, TrialInfo
 from tune_magic.core.resources import PlacementGroupFactory
 
 if TYPE_CHECKING:
@@ -31,7 +32,9 @@ if TYPE_CHECKING:
     from tune_magic.client.experiment import Experiment
     from tune_magic.client.trial import Trial
     from tune_magic.schedulers.asha import ASHA
+    from tune_magic.schedulers.hyperband import HyperBand
     from tune_magic.schedulers.median import MedianStopping
+    from tune_magic.schedulers.pbt import PBT
     from tune_magic.worker.api import get_checkpoint, get_context, report, steps
     from tune_magic.worker.checkpoint import Checkpoint
     from tune_magic.worker.sets.worker_set import WorkerSet
@@ -48,17 +51,19 @@ _LAZY = {
     "Trial": "client.trial",
     "ASHA": "schedulers.asha",
     "MedianStopping": "schedulers.median",
+    "HyperBand": "schedulers.hyperband",
+    "PBT": "schedulers.pbt",
     "Checkpoint": "worker.checkpoint",
     "Trainable": "worker.trainable",
     "WorkerSet": "worker.sets.worker_set",
 }
 
 __all__ = [
-    "ASHA", "Checkpoint", "DeclarationError", "Experiment", "ExperimentFailed", "MedianStopping",
-    "PlacementGroupFactory", "Trainable", "Trial", "TuneError", "WorkerError", "WorkerSet", "choice",
-    "get_checkpoint", "get_context", "get_experiment", "grid_search", "lograndint", "loguniform", "qloguniform",
-    "qrandint", "quniform", "randint", "randn", "register_trainable", "report", "run", "run_experiments",
-    "sample_from", "steps", "uniform",
+    "ASHA", "PBT", "Callback", "Checkpoint", "DeclarationError", "Experiment", "ExperimentFailed", "HyperBand",
+    "MedianStopping", "PlacementGroupFactory", "Scheduler", "Searcher", "Trainable", "Trial", "TrialInfo", "TuneError",
+    "WorkerError", "WorkerSet", "choice", "get_checkpoint", "get_context", "get_experiment", "grid_search",
+    "lograndint", "loguniform", "qloguniform", "qrandint", "quniform", "randint", "randn", "register_trainable",
+    "report", "run", "run_experiments", "sample_from", "steps", "uniform",
 ]  # fmt: skip
 
 

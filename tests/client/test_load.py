@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support.trials import finish, start
+from tests.support.trials import finish, reported, start
 from tune_magic import ExperimentFailed, TuneError
 
 PEAK_AT_TWO = "for step in tune.steps(5): tune.report(score=-abs(step - 1))"
@@ -63,7 +63,7 @@ def test_tensors_saved_under_a_gpus_name_load_where_there_is_none(notebook, kern
             tune.report(weight=model.weight, half=torch.tensor(0.5, dtype=torch.bfloat16), count=torch.tensor(2))
         """,
     )
-    assert demo.trials[0].last_result == {"weight": 3.0, "half": 0.5, "count": 2, "training_iteration": 1}
+    assert reported(demo.trials[0]) == {"weight": 3.0, "half": 0.5, "count": 2, "training_iteration": 1}
     assert b"cuda:7" in demo.trials[0].checkpoints[-1].path.read_bytes()
 
     kernel.run("import os, tune_magic; os.environ['CUDA_VISIBLE_DEVICES'] = ''")

@@ -13,6 +13,7 @@ import pytest
 import tune_magic as tune
 from tests.support import processes
 from tests.support.cluster import MARK, Cluster, client_environment, free_port, hiding, own_network
+from tests.support.trials import reported
 from tests.support.waiting import iteration, iterations, states, until
 from tune_magic.client import routing
 
@@ -168,7 +169,7 @@ def test_code_data_logs_and_checkpoints_travel_through_ray(far_node, notebook, t
     """)
 
     good, bad = notebook["demo"].trials
-    assert good.last_result == {"total": 16 + 1_999_999 + 3, "sees_store": False, "training_iteration": 4}
+    assert reported(good) == {"total": 16 + 1_999_999 + 3, "sees_store": False, "training_iteration": 4}
     assert good.logs().split() == ["step", "0", "step", "1", "step", "2", "step", "2", "step", "3"]
     assert good.load().weights[1] == 16
     assert "No module named 'only_here'. Install only_here on the node 127.0.0.1" in bad.error

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.specs import PruneOdd, make_run, make_spec
+from tests.support.bench import Bench
+from tune_magic import ASHA
 from tune_magic.core import commands as cmd
 from tune_magic.core import events as ev
 from tune_magic.core import invariants
@@ -16,60 +17,8 @@ from tune_magic.core.instructions import Abort, Rollback, Start, Verdict, Yield
 from tune_magic.core.ranking import rank
 from tune_magic.core.resources import Request
 from tune_magic.core.run import RunRecord, explain
-from tune_magic.core.runner import TrialRunner
 from tune_magic.core.stopping import parse_rules
 from tune_magic.core.trial import DONE, RUNNING, TRANSITIONS, Cause, CheckpointRecord, TrialRecord, TrialState
-from tune_magic.schedulers import make_scheduler
-from tune_magic.search import make_searcher
-
-
-class Bench:
-    def __init__(self, scheduler=make_scheduler, **settings):
-        self.runner = TrialRunner(make_run(**settings), [], make_searcher, scheduler)
-        self.run, self.trials, self.now = self.runner.run, self.runner.trials, 1.0
-        self.give(ev.Adopted("test"))
-
-    def give(self, item):
-        is_command = isinstance(item, cmd.Command)
-        (self.runner.command if is_command else self.runner.handle)(item, self.now)
-        self.changes = self.runner.flush()
-        invariants.check(self.runner)
-        return self.changes.instructions
-
-    def tell(self, trial, kind, *args):
-        return self.give(kind(trial, self.trials[trial].lease, *args))
-
-    def start(self, *trials):
-        for trial in trials:
-            self.tell(trial, ev.Started, "node")
-
-    def report(self, trial, score=0, save=False, gate=False, size=10):
-        iteration = self.trials[trial].iteration + 1
-        path = f"{trial}/{iteration}/{self.trials[trial].attempt}"
-        saved = CheckpointRecord(iteration, path, "object", {"": (size, "digest")}) if save else None
-        return self.tell(trial, ev.Reported, iteration, {"score": score}, gate, saved)
-
-    def end(self, trial, outcome=Outcome.FINISHED):
-        return self.tell(trial, ev.Ended, outcome, "why", "the error")
-
-    def wait(self, seconds):
-        instructions = []
-        for _ in range(seconds):
-            self.now += 1
-            instructions += self.give(ev.Tick())
-        return instructions
-
-    def redeclare(self, update=False, space=None, **settings):
-        spec = make_spec(space)
-        spec = replace(spec, settings=replace(self.run.declared, **settings))
-        return self.give(cmd.Redeclare(spec, update))
-
-    @property
-    def states(self):
-        return [str(trial.state) for trial in self.trials]
-
-    def kept(self, trial):
-        return [saved.iteration for saved in self.trials[trial].checkpoints]
 
 
 def test_the_table_covers_every_state_and_is_enforced():
@@ -257,15 +206,15 @@ def test_a_laptops_sleep_ends_no_trial():
 
 
 def test_a_pruned_trial_checkpoints_first_and_can_be_resumed():
-    bench = Bench(PruneOdd, samples=2, metric="score", mode="max")
+    bench = Bench(scheduler=ASHA(grace_period=2), samples=2, metric="score", mode="max")
     assert {start.gate for start in bench.changes.instructions} == {2}
     bench.start(0, 1)
     bench.report(0), bench.report(1)
 
-    assert bench.report(0, gate=True) == [Verdict(0, 1, None)]
-    assert bench.report(1, gate=True, save=True) == [Yield(1, 2, patience=0), Verdict(1, 2, None)]
+    assert bench.report(0, 1, gate=True) == [Verdict(0, 1, 6)]
+    assert bench.report(1, gate=True, save=True) == [Yield(1, 2, patience=0), Verdict(1, 2, 6)]
     bench.end(1, Outcome.YIELDED)
-    assert bench.run.scheduler_state["states"] == {"0": "RUNNING", "1": "PRUNED"}
+    assert bench.states == ["RUNNING", "PRUNED"]
     assert bench.give(cmd.Resume([1]))[0].checkpoint.iteration == 2
 
 
@@ -278,12 +227,8 @@ def test_the_two_newest_checkpoints_and_the_best_are_kept():
     assert bench.kept(0) == [2, 4, 5]
 
 
-def test_a_disk_budget_spares_live_paused_best_and_pinned_checkpoints():
-    class Pinning(PruneOdd):
-        def pinned(self):
-            return {"4/1/1"}
-
-    bench = Bench(Pinning, samples=5, metric="score", mode="max", disk_budget=1, keep="all")
+def test_a_disk_budget_spares_live_paused_and_best_checkpoints():
+    bench = Bench(samples=5, metric="score", mode="max", disk_budget=1, keep="all")
     for trial, score in enumerate([1, 2, 9, 3, 4]):
         bench.start(trial)
         bench.report(trial, score - 1, save=True)
@@ -293,7 +238,7 @@ def test_a_disk_budget_spares_live_paused_best_and_pinned_checkpoints():
     for trial in (2, 3, 4):
         bench.end(trial)
 
-    assert [bench.kept(trial) for trial in range(5)] == [[2], [2], [2], [], [1]]
+    assert [bench.kept(trial) for trial in range(5)] == [[2], [2], [2], [], []]
     assert "exceed the disk budget" in bench.run.notices["disk budget"][1]
 
 
@@ -424,18 +369,3 @@ def test_while_its_runner_drains_a_waiting_trial_says_so():
     bench.give(ev.Draining())
 
     assert explain(bench.trials[1], bench.run).endswith("so that another runner can take over")
-
-
-def test_the_searcher_and_the_scheduler_are_told_of_a_lost_node():
-    bench, told = Bench(), []
-    for policy in (bench.runner.ledger.searcher, bench.runner.ledger.scheduler):
-        policy.on_state = policy.on_rollback = lambda *news: told.append(news)
-    bench.start(0)
-    bench.report(0, save=True)
-    bench.report(0)
-    told.clear()
-
-    bench.end(0, Outcome.NODE_LOST)
-    bench.start(0)
-
-    assert told == [(0, "PENDING")] * 2 + [(0, 1)] * 2 + [(0, "RUNNING")] * 2

@@ -5,6 +5,7 @@ import re
 import pytest
 
 import tune_magic as tune
+from tests.support.trials import reported
 from tests.support.waiting import iteration, states, until
 from tune_magic.client import waiting
 
@@ -67,7 +68,7 @@ def test_run_takes_a_function_or_a_class_from_the_notebook_or_the_cell(notebook)
     """)
 
     assert notebook["plain"].best.config == {"net": {"width": 2}}
-    assert notebook["stepped"].best.last_result == {"score": 2, "training_iteration": 2}
+    assert reported(notebook["stepped"].best) == {"score": 2, "training_iteration": 2}
     assert "Model" not in notebook
 
 

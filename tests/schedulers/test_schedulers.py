@@ -1,11 +1,13 @@
 import json
 import math
 import random
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 
 import tune_magic as tune
+from tests.support.bench import Bench
 from tests.support.specs import make_run
 from tests.support.waiting import iteration, states
 from tune_magic.core import commands as cmd
@@ -15,19 +17,17 @@ from tune_magic.core.events import Outcome
 from tune_magic.core.run import RunRecord
 from tune_magic.core.runner import TrialRunner
 from tune_magic.core.trial import CheckpointRecord, TrialRecord
-from tune_magic.schedulers import describe, make_scheduler
-from tune_magic.search import make_searcher
+from tune_magic.schedulers import make_rule
+from tune_magic.search.random_search import RandomSearch
 
 
 class Serial:
     """Plays given learning curves, one trial at a time, with a checkpoint at every fourth step."""
 
     def __init__(self, scheduler, curves, crash=lambda: False):
-        name, settings = describe(scheduler)
-        run = make_run(
-            samples=len(curves), metric="score", mode="max", concurrency=1, scheduler=name, scheduler_settings=settings
-        )
-        self.runner, self.curves, self.crash = TrialRunner(run, [], make_searcher, make_scheduler), curves, crash
+        options = {"samples": len(curves), "concurrency": 1, "scheduler": scheduler}
+        run = make_run(metric="score", mode="max", **options)
+        self.runner, self.curves, self.crash = TrialRunner(run, [], RandomSearch, make_rule), curves, crash
         self.give(ev.Adopted("test"))
 
     def give(self, event):
@@ -44,7 +44,7 @@ class Serial:
         old = self.runner
         trials = [replace(TrialRecord.from_json(through_json(t)), checkpoints=t.checkpoints) for t in old.trials]
         run = RunRecord.from_json(through_json(old.run), old.run.spec)
-        self.runner = TrialRunner(run, trials, make_searcher, make_scheduler)
+        self.runner = TrialRunner(run, trials, RandomSearch, make_rule)
         self.give(ev.Adopted("test"))
 
     def play(self):
@@ -58,7 +58,7 @@ class Serial:
                 self.give(ev.Ended(*who, Outcome.YIELDED if trial.intent else Outcome.FINISHED))
             else:
                 saved = CheckpointRecord(step, f"{who}/{step}", "object", {}) if step % 4 == 0 else None
-                at_gate = step == self.runner.ledger.scheduler.next_decision(step - 1)
+                at_gate = step == self.runner.ledger.rule.next_decision(index, step - 1)
                 row = {} if curve[step - 1] is None else {"score": curve[step - 1]}
                 self.give(ev.Reported(*who, step, row, at_gate, saved))
             if self.crash():
@@ -79,6 +79,85 @@ def test_the_median_rule_compares_a_trials_best_with_the_others_averages():
     assert Serial(rule, [*others, [0.5, 9, 9]]).play() == [None, None, None, 1]
     assert Serial(rule, [*others, [2, 0, 0]]).play() == [None, None, None, 3]
     assert Serial(rule, [*others, [3, 0, 0]]).play() == [None] * 4
+
+
+def test_hyperband_deals_the_papers_brackets_and_lets_the_best_of_each_rung_through():
+    rule = make_rule(make_run(scheduler="hyperband", steps=81, metric="score", mode="max").spec, 81)
+    first_rungs = Counter(rule.next_decision(trial, 0) for trial in range(143))
+    assert first_rungs == {1: 81, 3: 34, 9: 15, 27: 8, None: 5}
+    assert [rule.next_decision(143, iteration) for iteration in (0, 1, 3, 9, 27)] == [1, 3, 9, 27, None]
+
+    flat = [[value] * 9 for value in (1, math.nan, 3, 4, 5, 6)]
+    curves = [[9, 9, 1] + [9] * 6, [8] * 9, [7] * 9, *flat, *flat[:5]]
+    assert Serial(tune.HyperBand(max_steps=9), curves).play() == [3, None, 3] + [1] * 6 + [3, 3, 3, None, None]
+
+
+def meet(bench, *scores):
+    """Each trial reports at a decision, checkpoints and stops."""
+    for trial, score in enumerate(scores):
+        bench.start(trial)
+        bench.report(trial, score, save=True, gate=True)
+        bench.end(trial, Outcome.YIELDED)
+
+
+def test_a_held_trial_gives_up_its_slot_says_why_and_can_be_sent_on_or_kept_back_by_hand():
+    bench = Bench(scheduler="hyperband", samples=4, steps=9, concurrency=1, metric="score", mode="max")
+    meet(bench, 1, 2, 3)
+    assert bench.states == ["PAUSED", "PAUSED", "PAUSED", "PENDING"]
+    assert bench.trials[0].reason == "waiting at iteration 1 for the trials that hyperband compares it with"
+
+    bench.give(cmd.Pause([2]))
+    bench.give(cmd.Kill([3]))
+    assert bench.states == ["PRUNED", "PRUNED", "PAUSED", "KILLED"]
+    bench.give(cmd.Resume())
+    assert bench.states == ["PRUNED", "PRUNED", "PENDING", "KILLED"]
+
+    bench = Bench(scheduler="hyperband", samples=4, steps=9, concurrency=1, metric="score", mode="max")
+    meet(bench, 1, 2)
+    bench.give(cmd.Resume([0]))
+    assert bench.states == ["PENDING", "PAUSED", "PENDING", "PENDING"]
+
+
+def test_a_rung_does_not_wait_for_a_trial_that_no_node_can_hold():
+    bench = Bench(scheduler="hyperband", samples=3, steps=9, metric="score", mode="max")
+    meet(bench, 1, 2)
+
+    bench.tell(2, ev.Waiting, "its node is gone", True)
+
+    assert bench.states == ["PRUNED", "PENDING", "PENDING"]
+
+
+def test_pbt_replaces_the_worst_and_nan_and_the_copy_outlives_its_original():
+    bench = Bench(scheduler=tune.PBT(interval=1), samples=5, steps=9, keep=1, metric="score", mode="max")
+    meet(bench, math.nan, 5, 1, 2, 5)
+    parents = [trial.lineage[0].trial if trial.lineage else None for trial in bench.trials]
+    assert {parents[0], parents[2]} <= {1, 4}
+    assert parents[1::2] + parents[4:] == [None] * 3
+    copy = bench.trials[0].resume_point
+    original = bench.changes.copied[copy.path]
+
+    bench.start(parents[0])
+    bench.report(parents[0], 6, save=True)
+
+    assert [saved.path for saved in bench.changes.deleted] == [original]
+    assert bench.trials[0].resume_point is copy
+
+
+@pytest.mark.parametrize(
+    ("distribution", "value", "possible"),
+    [
+        (tune.uniform(0, 11), 10.0, {8.0, 11.0}),
+        (tune.randint(1, 9), 2, {1, 3}),
+        (tune.randint(1, 9), 8, {6, 8}),
+        (tune.quniform(0, 1, 0.1), 0.2, {0.1, 0.3}),
+        (tune.choice([16, 32, 64, 128]), 32, {16, 64}),
+    ],
+)
+def test_pbt_perturbs_within_the_range(distribution, value, possible):
+    pbt = tune.PBT(mutate=["x"], resample_probability=0)
+    rule = make_rule(make_run(space={"x": distribution}, scheduler=pbt, metric="score", mode="max").spec, 9)
+
+    assert {rule._explored({"x": value}, random.Random(seed))["x"] for seed in range(30)} == possible
 
 
 @pytest.mark.parametrize("scheduler", ["asha", tune.MedianStopping(grace_period=1, min_trials=1)])
@@ -148,5 +227,5 @@ def test_mistakes_are_refused():
         tune.ASHA(reduction_factor=1)
     with pytest.raises(tune.DeclarationError, match="asha needs an objective"):
         tune.run(print, scheduler="asha")
-    with pytest.raises(tune.DeclarationError, match=r"must be fifo, asha, median, a tune\.ASHA"):
+    with pytest.raises(tune.DeclarationError, match=r"must be fifo, asha, median, hyperband, pbt, the settings of one"):
         tune.run(print, scheduler=object())

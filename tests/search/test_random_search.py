@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 import tune_magic as tune
 from tune_magic.core.space import build_space
 from tune_magic.core.spec import Program, Settings, Spec
-from tune_magic.search import make_searcher
+from tune_magic.search.random_search import RandomSearch
 
 
 def draws(space, samples=1, seed=0, drawn=()):
     """Those that remain after `drawn`."""
-    searcher = make_searcher(Spec(Settings(samples, seed=seed), build_space(space)[0], Program("")), drawn)
+    searcher = RandomSearch(Spec(Settings(samples, seed=seed), build_space(space)[0], Program("")), drawn)
     return [searcher.suggest() for _ in range(searcher.total - len(drawn))]
 
 

@@ -27,6 +27,9 @@ class Idle:
     def apply(self, job, instructions):
         pass
 
+    def dismiss(self, job):
+        pass
+
 
 @pytest.fixture
 def folder(tmp_path):
@@ -36,7 +39,7 @@ def folder(tmp_path):
 
 
 def host(folder, scores=(), **settings):
-    hosted = Hosted(Writer(folder, "test"), Idle(), lambda: 1.0)
+    hosted = Hosted(Writer(folder, "test"), Idle(), Idle(), lambda: 1.0)
     live = hosted.create(
         make_run(samples=max(1, len(scores)), metric="score", **{"mode": "max", **settings}), "test", {}
     )

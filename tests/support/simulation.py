@@ -16,7 +16,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-from tests.support.specs import PruneOdd, make_run
+import tune_magic as tune
+from tests.support.desks import SimulatedDesks, stored_attributes
+from tests.support.policies import Climb, Diary, EverySeventh
+from tests.support.specs import declare, run_of
 from tune_magic.core import commands as cmd
 from tune_magic.core import invariants
 from tune_magic.core.errors import TuneError
@@ -32,6 +35,7 @@ from tune_magic.store.reader import RunView, view_run
 from tune_magic.store.writer import Writer
 
 MOST_EVENTS = 5000
+SABOTAGE = b"damaged"
 
 
 class Died(BaseException):
@@ -39,18 +43,18 @@ class Died(BaseException):
 
 
 class Simulation:
-    def __init__(self, seed, root):
+    def __init__(self, seed, root, **options):
+        """What `options` leave open is chosen at random."""
         self.random, self.root = random.Random(seed), root
         pick = self.random.choice
         self.cluster = SimulatedExecutor(seed, nodes=pick([1, 2, 3]), slots=pick([1, 2]), post=self.receive)
         self.tally = Counter()
         self.stormy = True
         self.raised = Counter()
-        self.sabotaged = set()
         self.done_at, self.resumable_at, self.stopped = {}, {}, {}
         self.folder = Folder(root / "0")
         self.folder.path.mkdir()
-        record = make_run(
+        chosen = dict(  # noqa: C408
             samples=pick([1, 3, 5]),
             steps=pick([3, 4, 6]),
             metric=METRIC,
@@ -60,13 +64,23 @@ class Simulation:
             disk_budget=pick([None, None, 12]),
             concurrency=pick([None, None, 2]),
             max_failures=pick([0, 1]),
+            search=pick(["random", "random", "tpe", Climb()]),
+            scheduler=pick(["fifo", "asha", "median", "hyperband", tune.PBT(interval=2), EverySeventh()]),
+            callbacks=pick([[], [], [Diary()]]),
         )
+        spec, entry = declare(**chosen | options)
+        self.desks = SimulatedDesks(self.cluster, entry, self.receive, self.desk_crashes)
         self.open()
-        self.live = self.hosted.create(record, "simulated", {})
+        self.live = self.hosted.create(run_of(spec), "simulated", {})
         self.hosted.commit()
 
     def open(self):
-        self.hosted = Hosted(Writer(self.folder, "simulated"), self.cluster, lambda: self.cluster.now, PruneOdd)
+        self.hosted = Hosted(Writer(self.folder, "simulated"), self.cluster, self.desks, lambda: self.cluster.now)
+
+    def desk_crashes(self):
+        crashed = self.stormy and self.random.random() < 0.05
+        self.tally["policy crashes"] += crashed
+        return crashed
 
     def run(self):
         try:
@@ -89,10 +103,18 @@ class Simulation:
         if len(runner.trials) == runner.run.total and all(trial.state == "DONE" for trial in runner.trials):
             require(runner.run.state is RunState.DONE, "a run whose trials are all done is done")
             require(all(trial.iteration == steps for trial in runner.trials), "every trial did every step")
+            if runner.run.spec.settings.callbacks:
+                self.check_diary(stored_attributes(self.hosted.writer.tables, "callbacks")["entries"], steps)
             return True
         self.command(cmd.Resume())
         self.command(cmd.Resume([trial.id for trial in self.live.runner.trials if trial.state != "DONE"]))
         return False
+
+    def check_diary(self, entries, steps):
+        require(entries.pop("end") == ["DONE"] * len(self.live.runner.trials), "callbacks hear of the end")
+        for heard in entries.values():
+            require([item for item in heard if isinstance(item, int)] == [*range(1, steps + 1)], "each result once")
+            require((heard.count("start"), heard[-1]) == (1, "DONE"), "callbacks hear of each start and end")
 
     def tick(self):
         self.cluster.after(1.0, self.tick)
@@ -161,6 +183,8 @@ class Simulation:
             return
         self.cluster.after(self.random.uniform(0, 1.5), self.fault)
         pick, running = self.random.choice, self.cluster.running()
+        if not self.live.runner.trials:
+            return
         trial = pick(self.live.runner.trials)
         kind = pick(["lost nodes", "worker crashes", "exceptions", "damaged checkpoints", "commands", "commands"])
         if kind == "lost nodes":
@@ -172,14 +196,16 @@ class Simulation:
             self.raised[victim.start.trial] += 1
             self.cluster.end(victim, Outcome.RAISED, "ValueError")
         elif kind == "damaged checkpoints" and trial.checkpoints:
-            self.sabotaged.add(trial.checkpoints[-1].path)
             self.resumable_at.pop(trial.id, None)
-            self.folder.inside(trial.checkpoints[-1].path).write_bytes(b"")
+            path = self.folder.inside(trial.checkpoints[-1].path)
+            path.unlink()  # It may be a link, and the other trial's copy is to stay whole.
+            path.write_bytes(SABOTAGE)
         elif kind == "commands":
             settings = self.live.runner.run.spec.settings
             verb = pick([cmd.Pause, cmd.Kill, cmd.Resume, cmd.Resume, cmd.Retry])
             extend = cmd.Extend(settings.samples + pick([0, 1]), settings.steps + pick([0, 1]))
-            self.command(pick([verb(), verb([trial.id]), verb([trial.id]), extend]))
+            add = cmd.Add({"x": self.random.random()}, str(self.tally["events"]))
+            self.command(pick([verb(), verb([trial.id]), verb([trial.id]), extend, add]))
         else:
             return
         self.tally[kind] += 1
@@ -206,8 +232,6 @@ class Simulation:
         require(stored == runner.trials, "the trials in memory are the ones that are stored")
         record = tables.run(1)
         require((record.state, record.hold) == (runner.run.state, runner.run.hold), "so is the run")
-        told = record.scheduler_state["states"]
-        require(all(told.get(str(t.id), "PENDING") == t.state for t in stored), "the scheduler knows every state")
         self.check_stored(RunView(tables, record, record.state))
 
     def check_stored(self, view):
@@ -215,11 +239,9 @@ class Simulation:
         for row in view.history():
             rows.setdefault(row.trial, []).append(row)
         for trial in view.trials(checkpoints=True):
-            history, score, expected = rows.get(trial.id, []), 0, []
-            for _ in range(trial.iteration):
-                expected.append(score := next_score(trial.id, score))
+            history = rows.get(trial.id, [])
             require([row.iteration for row in history] == [*range(1, trial.iteration + 1)], "each iteration once")
-            require([row.metrics[METRIC] for row in history] == expected, "faults do not change the numbers")
+            self.check_numbers(trial, [row.metrics[METRIC] for row in history])
             require(trial.latest == (history[-1].metrics if history else {}), "the last result is the last row")
             require(trial.failures <= self.raised[trial.id], "only exceptions count as failures")
             require(trial.reason, "a trial says why it is in its state")
@@ -230,19 +252,31 @@ class Simulation:
                 self.done_at[trial.id] = trial.iteration
             self.check_checkpoints(trial, view.record.spec.settings)
 
+    def check_numbers(self, trial, scores):
+        """A copy breaks the chain. The first score after it is taken on trust."""
+        start, score = trial.stretches[-1].iteration, 0
+        if trial.lineage:
+            start, score = start + 1, scores[start] if len(scores) > start else None
+        for found in scores[start:]:
+            require(found == (score := next_score(trial.draw, score)), "faults do not change the numbers")
+
+    def is_sabotaged(self, saved):
+        path = self.folder.inside(saved.path)
+        return path.exists() and path.read_bytes() == SABOTAGE
+
     def check_checkpoints(self, trial, settings):
         for saved in trial.checkpoints:
-            if saved.path not in self.sabotaged:
+            if not self.is_sabotaged(saved):
                 try:
                     files.verify(self.folder.inside(saved.path), saved.files[""][1])
                 except files.Damaged:
                     require(False, "a listed checkpoint is whole")
         point = trial.resume_point
         protected = not settings.disk_budget or trial.state in ("PENDING", "RUNNING", "PAUSED")
-        if protected and trial.id in self.resumable_at:
+        if protected and trial.id in self.resumable_at and not (point and "-from" in point.path):
             require(point and point.iteration >= self.resumable_at[trial.id], "no stored checkpoint is lost")
         self.resumable_at.pop(trial.id, None)
-        if protected and point and point.path not in self.sabotaged:
+        if protected and point and not self.is_sabotaged(point):
             self.resumable_at[trial.id] = point.iteration
 
 

@@ -1,37 +1,29 @@
+from tune_magic.client.capture import Code
+from tune_magic.client.policies import Policies
 from tune_magic.core.distributions import uniform
-from tune_magic.core.policies import Decision, Scheduler
 from tune_magic.core.run import RunRecord
 from tune_magic.core.space import build_space
 from tune_magic.core.spec import Program, Settings, Spec
 
-
-def make_spec(space=None, **settings):
-    built, _ = build_space({"x": uniform(0, 1)} if space is None else space)
-    return Spec(Settings(**{"seed": 0, **settings}), built, Program("0" * 32))
+_POLICIES = ("search", "scheduler", "callbacks", "points")
 
 
-def make_run(number=1, **settings):
-    spec = make_spec(**settings)
+def declare(space=None, **options):
+    """A spec, and the objects that would be stored with its code."""
+    built, objects = build_space({"x": uniform(0, 1)} if space is None else space)
+    policies = Policies(options, built, objects, Code([{}]), "metric" in options)
+    settings = {"seed": 0, **{name: value for name, value in options.items() if name not in _POLICIES}}
+    spec = Spec(Settings(**settings | policies.settings), built, Program("0" * 32))
+    return spec, {"policies": policies.objects, "objects": objects}
+
+
+def make_spec(space=None, **options):
+    return declare(space, **options)[0]
+
+
+def run_of(spec, number=1):
     return RunRecord(number, spec, spec.settings, created=0.0)
 
 
-class PruneOdd(Scheduler):
-    """Prunes odd trials at iteration 2, once. Its stored state is what it has been told."""
-
-    def __init__(self, spec, state):
-        self.told = state or {"states": {}, "pruned": []}
-
-    def on_state(self, trial, state):
-        self.told["states"][str(trial)] = str(state)
-
-    def next_decision(self, iteration):
-        return 2 if iteration < 2 else None
-
-    def decide(self, trial, iteration, cost):
-        if trial % 2 and trial not in self.told["pruned"]:
-            self.told["pruned"].append(trial)
-            return Decision.PRUNE
-        return Decision.CONTINUE
-
-    def state(self):
-        return self.told
+def make_run(number=1, **options):
+    return run_of(make_spec(**options), number)

@@ -2,6 +2,9 @@
 
 import textwrap
 
+from tune_magic.core import results
+from tune_magic.core.trial import TrialRecord
+
 CRASH = """
 def crash(point, folder=FOLDER):
     '''SIGKILL this worker the first time that its trial gets to `point`.'''
@@ -44,3 +47,9 @@ def resumed_from(trial):
     """The iteration of each checkpoint that it went on from."""
     texts = (event["text"] for event in trial.events())
     return [int(text.split()[-1]) for text in texts if text.startswith("resumed from its checkpoint")]
+
+
+def reported(trial):
+    """Its last result, without the automatic fields that differ from run to run."""
+    varying = results.of_trial(TrialRecord(0, {})).keys() - {"training_iteration"}
+    return {name: value for name, value in trial.last_result.items() if name not in varying}

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tune_magic as tune
-from tests.support.trials import column, define_crash, finish, resumed_from, rows, start
+from tests.support.trials import column, define_crash, finish, reported, resumed_from, rows, start
 from tests.support.waiting import until
 from tune_magic.store import logs
 
@@ -40,7 +40,7 @@ def test_metrics_of_every_kind_come_back_from_the_store_and_nan_never_wins(noteb
 
     assert demo.best.id == 1
     assert math.isnan(demo.trials[0].last_result["score"])
-    assert demo.best.last_result == {
+    assert reported(demo.best) == {
         "score": 1.0,
         "count": 3,
         "flag": True,

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import tune_magic.compat as compat
-import tune_magic.schedulers as schedulers
 from tune_magic.client import routing
 from tune_magic.client.announcement import announce
 from tune_magic.client.capture import Capture, Code
 from tune_magic.client.experiment import Experiment
+from tune_magic.client.policies import Policies
 from tune_magic.core import resources
 from tune_magic.core.errors import DeclarationError
 from tune_magic.core.options import check_name
@@ -24,7 +24,7 @@ from tune_magic.core.space import Space, build_space
 from tune_magic.core.spec import Settings, Spec, check_size
 from tune_magic.link.wire import Message
 from tune_magic.packing.streams import Piece
-from tune_magic.search import make_searcher
+from tune_magic.search.random_search import RandomSearch
 from tune_magic.store import files
 from tune_magic.store.database import NoSuchExperiment
 from tune_magic.store.layout import Folder, store_path
@@ -60,9 +60,10 @@ class Declaration:
         if code.cell is None:
             _check_trainable(code.trainable)
         self._space, self._objects = build_space(space, conditional)
-        self._settings = _settings(options, self._space, code)
-        stop = options.get("stop")
-        self._capture = Capture(code, self._objects, stop if callable(stop) else None, self.folder.path.parent)
+        policies = Policies(options, self._space, self._objects, code, "metric" in {**options, **_objective(options)})
+        self._settings = _settings({**options, **policies.settings}, self._space, code)
+        stop = options["stop"] if callable(options.get("stop")) else None
+        self._capture = Capture(code, self._objects, stop, self.folder.path.parent, policies.objects)
 
     def submit(self) -> Outcome:
         spec = Spec(self._settings, self._space, self._capture.program)
@@ -102,7 +103,7 @@ class Declaration:
         """What the trainable asks for with one config, so that a request that no trial could get is refused now."""
         if any(parameter.kind == "sample_from" for parameter in spec.space.parameters):
             return None
-        config = materialise(spec.space.config(make_searcher(spec, []).suggest() or {}), self._objects)
+        config = materialise(spec.space.config(RandomSearch(spec, []).suggest()), self._objects)
         try:
             asked = self._code.trainable.default_resource_request(config)
         except DeclarationError:
@@ -163,11 +164,10 @@ def _check_trainable(trainable: Any) -> None:
 def _settings(options: Mapping[str, Any], space: Space, code: Code) -> Settings:
     given = {field.name: options[field.name] for field in fields(Settings) if field.name in options}
     given |= _objective(options)
-    given.setdefault("samples", DEFAULT_SAMPLES if space.is_random else 1)
+    points = len(given["points"])
+    if given.setdefault("samples", max(points, DEFAULT_SAMPLES if space.is_random else 1)) < points:
+        raise DeclarationError(f"There are {points} points to try first, and they count as samples. Raise --samples.")
     given["resources"] = _request(options, code.trainable)
-    given["scheduler"], given["scheduler_settings"] = schedulers.describe(options.get("scheduler", "fifo"))
-    if given["scheduler"] != "fifo" and "metric" not in given:
-        raise DeclarationError(f"The scheduler {given['scheduler']} needs an objective. Give --max or --min.")
     stops_by_function = callable(given.get("stop"))
     if stops_by_function:
         del given["stop"]

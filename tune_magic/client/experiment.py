@@ -3,14 +3,15 @@
 import asyncio
 import importlib
 import time
-from collections.abc import Generator
+import uuid
+from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from tune_magic.client import routing, waiting
 from tune_magic.client.handle import Handle
 from tune_magic.client.trial import Trial
-from tune_magic.core import quantities
+from tune_magic.core import plain, points, quantities
 from tune_magic.core.errors import TuneError
 from tune_magic.core.options import OPTIONS
 from tune_magic.core.run import RunState
@@ -83,19 +84,26 @@ class Experiment:
             best = view.best()
         return Trial(self._handle, best.id) if best else None
 
-    def results(self) -> "pandas.DataFrame":
-        """A row per trial: `trial`, `state`, its hyperparameters, `training_iteration` and its last metrics."""
+    def results(self, automatic: bool = False) -> "pandas.DataFrame":
+        """A row per trial: `trial`, `state`, its hyperparameters, `training_iteration` and its last metrics.
+
+        `automatic` adds the other fields of `last_result`, such as `time_total_s` and `node_ip`.
+        """
         from tune_magic.client import frames
 
         with self._handle.view() as view:
-            return frames.results(view)
+            return frames.results(view, automatic)
 
-    def history(self) -> "pandas.DataFrame":
-        """A row per iteration: `trial`, `training_iteration` and the metrics."""
+    def history(self, automatic: bool = False) -> "pandas.DataFrame":
+        """A row per iteration: `trial`, `training_iteration` and the metrics. `automatic` adds the times."""
         from tune_magic.client import frames
 
         with self._handle.view() as view:
-            return frames.history(view)
+            return frames.history(view, automatic)
+
+    def logs(self) -> str:
+        """What its searcher, scheduler and callbacks printed."""
+        return self._handle.log(None)
 
     def wait(self, timeout: float | str | None = None) -> Self:
         """Block until it is DONE or PAUSED, resuming it if it is interrupted.
@@ -127,15 +135,15 @@ class Experiment:
         """Start no more trials, and have the running ones finish their step, checkpoint and stop."""
         if not self._is_over():
             self._handle.command("pause")
-            waiting.wait_for_pause(self._has_running_trials)
+            waiting.wait_for_pause(self._is_winding_down)
 
     def _is_over(self) -> bool:
         """A pause that was stored for such a run would hold up a later `extend` or `retry`."""
         return self.state in (RunState.DONE, RunState.FAILED)
 
-    def _has_running_trials(self) -> bool:
+    def _is_winding_down(self) -> bool:
         with self._handle.view() as view:
-            return bool(view.counts()[RUNNING])
+            return view.state is RunState.RUNNING and bool(view.counts()[RUNNING] or view.record.advising)
 
     def resume(self, address: str | None = None, runtime_env: dict[str, Any] | None = None) -> None:
         """Go on after an interruption, a pause, a halt or `kill()`; with `address`, on that cluster."""
@@ -150,6 +158,7 @@ class Experiment:
         """End every unfinished trial now. They keep their results and checkpoints."""
         if self.state is not RunState.DONE:
             self._handle.command("kill")
+            waiting.wait_for_pause(self._is_winding_down)
 
     def retry(self) -> None:
         """Run the failed trials again, from their checkpoints."""
@@ -162,6 +171,18 @@ class Experiment:
         if not totals:
             raise TuneError("extend needs a new total: extend(samples=40), extend(steps=50), or both.")
         self._handle.command("extend", **totals)
+
+    def add(self, config: Mapping[Any, Any] | None = None, /, **values: Any) -> Trial:
+        """Add a trial with these values, ahead of the queue. What is left out is drawn at random."""
+        with self._handle.view() as view:
+            space = view.record.spec.space
+        draw: dict[str, Any] = {}
+        for given in ({} if config is None else config, values):
+            draw |= points.to_draw(given, space, {}, "The config to add")
+        if not draw:
+            raise TuneError("add needs values, as in add(lr=0.01). For more random trials, use extend(samples=…).")
+        reply = self._handle.command("add", values=plain.encode(draw), token=uuid.uuid4().hex)
+        return Trial(self._handle, reply["trial"])
 
     def __repr__(self) -> str:
         try:

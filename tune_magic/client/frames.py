@@ -5,6 +5,7 @@ from typing import Any
 import pandas
 
 from tune_magic.core import plain
+from tune_magic.core import results as fields
 from tune_magic.core.plain import Opaque
 from tune_magic.store.reader import RunView
 
@@ -15,7 +16,7 @@ def _column(name: str, taken: Any, prefix: str) -> str:
     return f"{prefix}/{name}" if name in taken else name
 
 
-def results(view: RunView) -> pandas.DataFrame:
+def results(view: RunView, automatic: bool) -> pandas.DataFrame:
     trials, space = view.trials(), view.record.spec.space
     metrics = {name: _column(name, _OWN, "metric") for trial in trials for name in trial.latest}
     taken = {*_OWN, *metrics.values()}
@@ -29,19 +30,27 @@ def results(view: RunView) -> pandas.DataFrame:
         | {metrics[name]: value for name, value in trial.latest.items()}
         for trial in trials
     ]
-    return pandas.DataFrame(
+    frame = pandas.DataFrame(
         rows, columns=["trial", "state", *parameters.values(), "training_iteration", *metrics.values()]
     )
+    return _with(frame, [fields.of_trial(t) if t.iteration else {} for t in trials]) if automatic else frame
+
+
+def _with(frame: pandas.DataFrame, automatic: list[dict[str, Any]]) -> pandas.DataFrame:
+    more = pandas.DataFrame(automatic)
+    return frame.join(more[[name for name in more.columns if name not in frame.columns]])
 
 
 def _labelled(leaf: Any) -> Any:
     return leaf.label if isinstance(leaf, Opaque) else leaf
 
 
-def history(view: RunView) -> pandas.DataFrame:
+def history(view: RunView, automatic: bool) -> pandas.DataFrame:
+    stored = list(view.history())
     rows = [
         {"trial": row.trial, "training_iteration": row.iteration}
         | {_column(name, ("trial",), "metric"): value for name, value in row.metrics.items()}
-        for row in view.history()
+        for row in stored
     ]
-    return pandas.DataFrame(rows, columns=None if rows else ["trial", "training_iteration"])
+    frame = pandas.DataFrame(rows, columns=None if rows else ["trial", "training_iteration"])
+    return _with(frame, [fields.of_row(r.iteration, r.timing) for r in stored if r.timing]) if automatic else frame

@@ -8,7 +8,8 @@ from typing import Any
 from tune_magic.client import routing
 from tune_magic.core.spec import Spec
 from tune_magic.link.home import Target
-from tune_magic.store import files
+from tune_magic.link.wire import Message
+from tune_magic.store import files, logs
 from tune_magic.store.layout import Folder
 from tune_magic.store.reader import RunView, view_run
 from tune_magic.worker.program import StoredProgram
@@ -24,7 +25,7 @@ class Handle:
     def view(self) -> AbstractContextManager[RunView]:
         return view_run(self.folder, self.run)
 
-    def command(self, verb: str, move: bool = False, **arguments: Any) -> None:
+    def command(self, verb: str, move: bool = False, **arguments: Any) -> Message:
         """Returns once the effect is stored. With `move`, a live run leaves its cluster for `target`."""
         with self.view() as view:
             request = view.record.spec.settings.resources
@@ -33,9 +34,13 @@ class Handle:
             target = self.target or routing.choose_target(None, None)
             if move or routing.runner_of(self.folder) is None:
                 routing.prepare(target, request)
-        routing.send(
+        return routing.send(
             self.folder, target, {"op": "control", "verb": verb, "run": self.run, "arguments": arguments}, move
         )
+
+    def log(self, trial: int | None) -> str:
+        folder = self.folder
+        return logs.read(folder.inside(str(folder.log(self.run, trial).relative_to(folder.path))))
 
     def blob(self, digest: str) -> Path:
         return files.verify(self.folder.blob(digest), digest)

@@ -1,7 +1,7 @@
 """One trial of an experiment."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -9,12 +9,12 @@ from typing import Any, Literal
 from tune_magic.client.handle import Handle
 from tune_magic.client.loaded import load_checkpoint, real_config
 from tune_magic.client.waiting import wait_for_pause
+from tune_magic.core import results
 from tune_magic.core.errors import TuneError
 from tune_magic.core.ranking import best_checkpoint
 from tune_magic.core.run import RunState
 from tune_magic.core.spec import Spec
 from tune_magic.core.trial import CheckpointRecord, TrialRecord, TrialState
-from tune_magic.store import logs
 from tune_magic.store.files import Damaged
 from tune_magic.store.reader import RunView
 
@@ -76,9 +76,20 @@ class Trial:
 
     @property
     def last_result(self) -> dict[str, Any]:
-        """The last value of each metric, and `training_iteration`. Empty until it reports."""
-        record = self._read()[0]
-        return Result({**record.latest, "training_iteration": record.iteration} if record.iteration else {})
+        """The last value of each metric, and automatic fields such as `training_iteration`. Empty until it reports."""
+        return Result(results.last_result(self._read()[0]))
+
+    @property
+    def lineage(self) -> list[dict[str, Any]]:
+        """How its model came about, oldest first: from which `iteration` which `trial` trained it with what `config`.
+
+        There is more than one entry only under population based training.
+        """
+        record, spec = self._read()
+        return [
+            {"iteration": start, "trial": trial, "config": real_config(self._handle, replace(record, draw=draw), spec)}
+            for start, trial, draw in record.stretches
+        ]
 
     @property
     def error(self) -> str | None:
@@ -141,8 +152,7 @@ class Trial:
 
     def logs(self) -> str:
         """What it printed, over all its attempts."""
-        folder = self._handle.folder
-        return logs.read(folder.inside(str(folder.log(self._handle.run, self._id).relative_to(folder.path))))
+        return self._handle.log(self._id)
 
     def events(self) -> list[dict[str, Any]]:
         """What has happened to it, oldest first: `time`, `kind`, `text`, `attempt`, `version` of the code, `node`."""

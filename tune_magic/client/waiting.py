@@ -87,7 +87,7 @@ class Progress:
         self._shown = text
 
 
-def watch(handle: Handle, timeout: float | None, progress: Progress | None) -> Iterator[float | Callable[[], None]]:
+def watch(handle: Handle, timeout: float | None, progress: Progress | None) -> Iterator[float | Callable[[], object]]:
     """Yields seconds to sleep, or blocking work to do, until the run is DONE or PAUSED."""
     began = time.monotonic()
     fruitless, reached = 0, None

@@ -3,12 +3,10 @@
 from dataclasses import replace
 
 from tune_magic.core import events as ev
-from tune_magic.core import halting, quantities, retention
+from tune_magic.core import halting, judging, quantities, results, retention
 from tune_magic.core.events import Outcome
-from tune_magic.core.instructions import Rollback, Row, Verdict
+from tune_magic.core.instructions import Rollback, Row
 from tune_magic.core.ledger import Ledger
-from tune_magic.core.policies import Decision
-from tune_magic.core.ranking import cost
 from tune_magic.core.run import Hold
 from tune_magic.core.stopping import first_met
 from tune_magic.core.trial import (
@@ -16,11 +14,10 @@ from tune_magic.core.trial import (
     FAILED,
     PAUSED,
     PENDING,
-    PRUNED,
     RUNNING,
     Cause,
     CheckpointRecord,
-    Intent,
+    Timing,
     TrialRecord,
     WorkerHealth,
 )
@@ -57,6 +54,7 @@ def apply(ledger: Ledger, event: ev.AttemptEvent) -> None:
             trial.waiting = ledger.run.waiting = event.reason
             (ledger.unplaceable.add if event.unplaceable else ledger.unplaceable.discard)(trial.id)
             ledger.touch(trial)
+            ledger.unreviewed = True
         case ev.Sized():
             trial.request = event.request
             ledger.release(trial, abort=False)
@@ -92,7 +90,7 @@ def _started(ledger: Ledger, trial: TrialRecord, event: ev.Started) -> None:
         reason = "started over, having no checkpoint" if trial.attempt else "started"
     _roll_back(ledger, trial, point)
     trial.attempt += 1
-    trial.node, trial.error = event.node, None
+    trial.node, trial.host, trial.pid, trial.error = event.node, event.host, event.pid, None
     ledger.move(trial, RUNNING, Cause.ITSELF, reason)
 
 
@@ -103,54 +101,44 @@ def _roll_back(ledger: Ledger, trial: TrialRecord, point: CheckpointRecord | Non
         ledger.changes.history.append(Rollback(trial.id, iteration))
         if point:
             # The code after the loop may have added to this row, and will do so again.
-            ledger.changes.history.append(Row(trial.id, iteration, point.row, ledger.now))
+            ledger.changes.history.append(Row(trial.id, iteration, point.row, None))
         while trial.judged and trial.judged[-1][0] > iteration:
-            ledger.scheduler.forget(trial.id, *trial.judged.pop())
-        ledger.scheduler.on_rollback(trial.id, iteration)
-        ledger.searcher.on_rollback(trial.id, iteration)
+            ledger.rule.forget(trial.id, *trial.judged.pop())
     while trial.checkpoints and trial.checkpoints[-1] is not point:
         ledger.drop_checkpoint(trial, trial.checkpoints[-1])
     trial.iteration, trial.row, trial.latest = (iteration, point.row, point.latest) if point else (0, {}, {})
+    trial.restored = iteration, point.seconds if point else 0.0
+    trial.timing = trial.timing._replace(total=trial.restored[1])
     ledger.touch(trial)
 
 
 def _reported(ledger: Ledger, trial: TrialRecord, event: ev.Reported) -> None:
-    if ledger.settings.metric == "training_iteration":
-        event = replace(event, row={**event.row, "training_iteration": event.iteration})
+    step = event.seconds - trial.timing.total + (trial.timing.step if event.iteration == trial.iteration else 0)
+    trial.timing = Timing(ledger.now, event.seconds, step)
+    if (metric := ledger.settings.metric) and metric in results.TIMED:
+        result = results.combined(event.row, results.timed(event.iteration, event.seconds, step))
+        event = replace(event, row={**event.row, metric: result[metric]})
     trial.iteration, trial.row = event.iteration, event.row
     trial.latest = {**trial.latest, **event.row}
     if trial.iteration > trial.furthest:
         trial.furthest, trial.crashes = trial.iteration, 0
     ledger.heard[trial.id] = ledger.clock
     ledger.touch(trial)
-    ledger.changes.history.append(Row(trial.id, event.iteration, event.row, ledger.now))
+    ledger.changes.history.append(Row(trial.id, event.iteration, event.row, trial.timing))
     if event.checkpoint:
         _checkpointed(ledger, trial, event.checkpoint)
     if not ledger.run.objective_seen:
         halting.watch_objective(ledger, trial)
     if event.awaits_verdict:
-        if isinstance(trial.latest.get(ledger.settings.metric or ""), int | float):  # It may come only now and then.
-            _judge(ledger, trial)
-        gate = ledger.scheduler.next_decision(trial.iteration)
-        ledger.changes.instructions.append(Verdict(trial.id, event.lease, gate))
-
-
-def _judge(ledger: Ledger, trial: TrialRecord) -> None:
-    mark = trial.iteration, cost(trial.latest, ledger.settings)
-    trial.judged.append(mark)
-    ledger.scheduler.learn(trial.id, *mark)
-    if trial.iteration > trial.pruned_at and ledger.scheduler.decide(trial.id, *mark) is Decision.PRUNE:
-        trial.pruned_at = trial.iteration
-        reason = f"pruned by the scheduler at iteration {trial.iteration}"
-        ledger.ask_to_yield(trial, Intent(PRUNED, Cause.SCHEDULER, reason), patience=0)
+        judging.reached_gate(ledger, trial, is_last=not has_further_to_go(ledger, trial, Cause.STOP))
 
 
 def _checkpointed(ledger: Ledger, trial: TrialRecord, saved: CheckpointRecord) -> None:
     ledger.heard[trial.id] = ledger.clock
     if saved.iteration > trial.furthest_saved:
         trial.furthest_saved, trial.crashes = saved.iteration, 0
-    ledger.keep_checkpoint(trial, replace(saved, row=trial.row, latest=trial.latest))
-    for old in retention.superseded(trial, ledger.settings, ledger.scheduler.pinned()):
+    ledger.keep_checkpoint(trial, replace(saved, row=trial.row, latest=trial.latest, seconds=trial.timing.total))
+    for old in retention.superseded(trial, ledger.settings):
         ledger.drop_checkpoint(trial, old)
     enforce_disk_budget(ledger)
 
@@ -158,7 +146,7 @@ def _checkpointed(ledger: Ledger, trial: TrialRecord, saved: CheckpointRecord) -
 def enforce_disk_budget(ledger: Ledger) -> None:
     budget = ledger.settings.disk_budget
     if budget is not None and ledger.disk.total > budget:
-        for trial, saved in retention.expendable(ledger.trials, ledger.settings, ledger.scheduler.pinned()):
+        for trial, saved in retention.expendable(ledger.trials, ledger.settings):
             ledger.drop_checkpoint(trial, saved)
             ledger.log(trial, "notice", f"the disk budget took its checkpoint of iteration {saved.iteration}")
             if ledger.disk.total <= budget:
@@ -189,7 +177,8 @@ def _ended(ledger: Ledger, trial: TrialRecord, event: ev.Ended) -> None:
         case Outcome.STOP_RULE:
             _finish(ledger, trial, Cause.STOP, event.reason)
         case Outcome.YIELDED:
-            ledger.requeue(trial, trial.intent.reason if trial.intent else "interrupted")
+            ledger.requeue(trial, trial.intent.reason if trial.intent else "interrupted", yielded=True)
+            judging.check_checkpointed(ledger, trial)
         case Outcome.RAISED:
             _raised(ledger, trial, event)
         case Outcome.CRASHED:
@@ -211,14 +200,15 @@ def has_further_to_go(ledger: Ledger, trial: TrialRecord, cause: Cause) -> bool:
     settings = ledger.settings
     if settings.steps is not None and trial.iteration >= settings.steps:
         return False
-    result = {**trial.row, "training_iteration": trial.iteration}
+    result = results.combined(trial.row, results.timed(trial.iteration, trial.timing.total, trial.timing.step))
     return cause in (Cause.STEPS, Cause.STOP) and not first_met(settings.stop, result)
 
 
 def _finish(ledger: Ledger, trial: TrialRecord, cause: Cause, reason: str) -> None:
     if has_further_to_go(ledger, trial, cause):
-        ledger.requeue(trial, "its limit was raised")
+        ledger.requeue(trial, "its limit was raised", yielded=True)
         return
+    ledger.set_awaits(trial, 0)
     ledger.move(trial, DONE, cause, reason)
     halting.require_objective(ledger, trial)
     enforce_disk_budget(ledger)
@@ -270,9 +260,9 @@ def _fall_back(ledger: Ledger, trial: TrialRecord, detail: str) -> None:
 def pause_for_disk(ledger: Ledger, detail: str) -> None:
     """There is no room for checkpoints, so trials stop where they are, and later go back to their last."""
     for trial in ledger.having(PENDING, RUNNING):
-        if trial.intent and trial.intent.state is not PENDING:
-            ledger.requeue(trial, "")
-        else:
+        if trial.awaits or (trial.intent and trial.intent.state is not PENDING):
+            ledger.requeue(trial, "the disk is full")
+        if trial.state in (PENDING, RUNNING):
             ledger.move(trial, PAUSED, Cause.DISK, "the disk is full")
     if ledger.run.hold in (None, Hold.DISK):
         ledger.set_hold(Hold.DISK, f"The disk is full ({detail}). The run goes on once there is room.")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tune_magic.core.space import Draw
 from tune_magic.core.spec import Spec
 
 
@@ -34,6 +35,14 @@ class Extend:
 
 
 @dataclass(frozen=True)
+class Add:
+    """One more trial, ahead of the queue."""
+
+    values: Draw
+    token: str
+
+
+@dataclass(frozen=True)
 class Redeclare:
     """The cell ran again. Its limits apply; with `update`, so do its code, data and ranges."""
 
@@ -41,4 +50,4 @@ class Redeclare:
     update: bool = False
 
 
-Command = Pause | Resume | Kill | Retry | Extend | Redeclare
+Command = Pause | Resume | Kill | Retry | Extend | Add | Redeclare

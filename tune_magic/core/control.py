@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import fields, replace
 
-from tune_magic.core import attempts, quantities, retention
+from tune_magic.core import attempts, drawing, judging, quantities, retention
 from tune_magic.core import commands as cmd
 from tune_magic.core.errors import DeclarationError, TuneError
 from tune_magic.core.instructions import Retune
 from tune_magic.core.ledger import Ledger
 from tune_magic.core.plain import Opaque
+from tune_magic.core.policies import Decision
 from tune_magic.core.run import Hold, RunState
 from tune_magic.core.spec import Settings, Spec, check_size
 from tune_magic.core.trial import (
@@ -49,6 +50,11 @@ def apply(ledger: Ledger, command: cmd.Command) -> None:
             _retry(ledger, command.trials)
         case cmd.Extend():
             _extend(ledger, command)
+        case cmd.Add():
+            _require_time(ledger)
+            drawing.add_by_hand(ledger, command.values, command.token)
+            if ledger.run.hold not in (None, Hold.KILLED):
+                ledger.pause(ledger.trials[-1:], Cause.EXPERIMENT, "the experiment is not running")
         case cmd.Redeclare():
             _redeclare(ledger, command)
 
@@ -79,6 +85,8 @@ def _require_time(ledger: Ledger) -> None:
 
 
 def _revive(ledger: Ledger, trial: TrialRecord, reason: str) -> None:
+    if trial.is_held:
+        return
     if trial.state is RUNNING and trial.intent and trial.intent.state is PAUSED:
         # It may already have heard that it should stop, so it does, and then starts again.
         ledger.ask_to_yield(trial, Intent(PENDING, Cause.ITSELF, reason))
@@ -96,6 +104,8 @@ def _resume_trials(ledger: Ledger, trials: list[TrialRecord]) -> None:
         if trial.state is DONE:
             raise TuneError(f"Trial {trial.id} is DONE. To take it further, use extend(steps=…).")
     for trial in trials:
+        if trial.is_held:
+            judging.settle(ledger, trial, trial.awaits, Decision.CONTINUE)
         _revive(ledger, trial, "resumed by the user")
 
 
@@ -213,10 +223,18 @@ def _respecify(ledger: Ledger, spec: Spec, update: bool = False) -> None:
     if spec.space != old.space or spec.settings.samples < old.settings.samples:
         while ledger.trials and _is_untouched(ledger.trials[-1]):
             ledger.discard_last()
+    if update or spec.settings.samples > old.settings.samples:
+        run.exhausted = False
+        ledger.withdraw_notice(drawing.EXHAUSTED_NOTICE)
     ledger.replan()
     if update:
+        ledger.edition += 1
+        changed = {p.name for p in spec.space.parameters if p not in old.space.parameters and p not in spec.space.grid}
         for trial in ledger.trials:
-            trial.draw, trial.request = ledger.searcher.complete(trial.id, trial.draw), None
+            if _is_untouched(trial):  # It stands ahead of one that must stay, so it could not be discarded.
+                trial.draw = {name: value for name, value in trial.draw.items() if name not in changed}
+            trial.draw, trial.request = ledger.sampler.complete(trial.id, trial.draw), None
+            trial.first_draw = trial.first_draw and ledger.sampler.complete(trial.id, trial.first_draw)
             ledger.touch(trial)
         ledger.replan()
     for trial in [ledger.trials[i] for i in sorted(ledger.leased)]:
@@ -235,10 +253,10 @@ def _respecify(ledger: Ledger, spec: Spec, update: bool = False) -> None:
             ledger.requeue(trial, f"going on to {quantities.plural(steps, 'step')}" if steps else "going on")
     if spec.settings.keep != old.settings.keep:
         for trial in ledger.trials:
-            for saved in retention.superseded(trial, spec.settings, ledger.scheduler.pinned()):
+            for saved in retention.superseded(trial, spec.settings):
                 ledger.drop_checkpoint(trial, saved)
     attempts.enforce_disk_budget(ledger)
 
 
 def _is_untouched(trial: TrialRecord) -> bool:
-    return not trial.attempt and trial.state in (PENDING, PAUSED) and trial.cause is not Cause.USER
+    return not (trial.attempt or trial.by_hand) and trial.state in (PENDING, PAUSED) and trial.cause is not Cause.USER

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+from tune_magic.core.advice import Advised, DeskFailed
 from tune_magic.core.resources import Request
 from tune_magic.core.trial import CheckpointRecord, Metrics
 
@@ -44,6 +45,13 @@ class DiskFreed:
 
 
 @dataclass(frozen=True)
+class Room:
+    """So many of the run's trials would fit the cluster at once."""
+
+    trials: int
+
+
+@dataclass(frozen=True)
 class Notice:
     """Something that the user should see, once per key."""
 
@@ -75,6 +83,8 @@ class Sized(AttemptEvent):
 @dataclass(frozen=True)
 class Started(AttemptEvent):
     node: str
+    host: str | None = None
+    pid: int | None = None
 
 
 @dataclass(frozen=True)
@@ -104,6 +114,8 @@ class Reported(AttemptEvent):
     awaits_verdict: bool = False
     checkpoint: CheckpointRecord | None = None
     """It comes with its row, so that neither is ever stored without the other."""
+    seconds: float = 0.0
+    """The training time up to here, that before its checkpoint included."""
 
 
 @dataclass(frozen=True)
@@ -156,4 +168,4 @@ class Ended(AttemptEvent):
     error: str | None = None
 
 
-Event = Tick | Adopted | Draining | Halted | DiskFull | DiskFreed | Notice | AttemptEvent
+Event = Tick | Adopted | Draining | Halted | DiskFull | DiskFreed | Room | Notice | Advised | DeskFailed | AttemptEvent

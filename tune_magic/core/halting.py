@@ -4,6 +4,7 @@ import re
 
 from tune_magic.core.errors import did_you_mean, nearest
 from tune_magic.core.ledger import Ledger
+from tune_magic.core.results import TIMED
 from tune_magic.core.trial import FAILED, TrialRecord
 
 FIRST_TRIALS = 5
@@ -15,7 +16,7 @@ def watch_objective(ledger: Ledger, trial: TrialRecord) -> None:
     """Look for the objective in a new row. It may rightly come late, so only a clear typo halts here."""
     metric = ledger.settings.metric
     _check_stop_rules(ledger, trial, finished=False)
-    if metric is None or metric == "training_iteration" or isinstance(trial.row.get(metric), int | float):
+    if metric is None or isinstance(trial.row.get(metric), int | float):
         ledger.run.objective_seen = ledger.changes.run = True
         ledger.withdraw_notice("objective")
     elif not ledger.run.overruled and any(_is_typo(metric, name) for name in trial.row):
@@ -35,7 +36,7 @@ def require_objective(ledger: Ledger, finished: TrialRecord) -> None:
 def _check_stop_rules(ledger: Ledger, trial: TrialRecord, finished: bool) -> None:
     """A rule about a metric that nothing reports would never end a trial."""
     for rule in ledger.settings.stop:
-        unseen = rule.metric not in trial.latest and rule.metric != "training_iteration"
+        unseen = rule.metric not in trial.latest and rule.metric not in TIMED
         if unseen and (finished or any(_is_typo(rule.metric, name) for name in trial.latest)):
             hint = did_you_mean(rule.metric, trial.latest)
             if STOP_RULE_NOTICE not in ledger.run.notices:

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from tune_magic.core.advice import Consult, Role
 from tune_magic.core.events import FileRead
 from tune_magic.core.resources import Request
 from tune_magic.core.space import Draw
 from tune_magic.core.spec import Settings, Spec
-from tune_magic.core.trial import CheckpointRecord, Metrics
+from tune_magic.core.trial import CheckpointRecord, Metrics, Timing
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ class Row:
     trial: int
     iteration: int
     metrics: Metrics
-    time: float
+    timing: Timing | None
+    """None to keep that of the row that it replaces."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class LogEntry:
     attempt: int
     version: int
     node: str | None
+    parent: int | None = None
+    """The trial that it copied."""
 
 
 @dataclass
@@ -97,7 +101,11 @@ class Changes:
     log: list[LogEntry] = field(default_factory=list)
     files: list[FileRead] = field(default_factory=list)
     saved: list[CheckpointRecord] = field(default_factory=list)
+    copied: dict[str, str] = field(default_factory=dict)
+    """For those of `saved` that no worker wrote: the path of the original, by their own."""
     deleted: list[CheckpointRecord] = field(default_factory=list)
+    desk_states: dict[Role, bytes] = field(default_factory=dict)
+    consults: list[Consult] = field(default_factory=list)
     instructions: list[Instruction] = field(default_factory=list)
 
     @property

@@ -1,7 +1,7 @@
 """What must hold of a `TrialRunner` after every flush. Tests and the simulator check it after each event."""
 
 from tune_magic.core import retention
-from tune_magic.core.run import derive_state, explain
+from tune_magic.core.run import RunState, derive_state, explain
 from tune_magic.core.runner import TrialRunner
 from tune_magic.core.trial import FAILED, PENDING, RUNNING, TrialState
 
@@ -28,9 +28,12 @@ def check(runner: TrialRunner) -> None:
     require(ledger.leased == {t.id for t in trials if t.lease is not None}, "the lease index is right")
     require(len(set(leases)) == len(leases), "no two attempts share a lease")
     require(run.state is derive_state(run, ledger.counts()), "the run's state follows from its trials")
+    stuck = run.state is RunState.PAUSED and run.hold is None and any(trial.is_held for trial in trials)
+    require(not stuck, "no trial waits for a decision that will never come")
     held = retention.DiskUse(saved for trial in trials for saved in trial.checkpoints)
     require(ledger.disk.total == held.total, "disk use adds up")
-    queued = {*ledger.queue, *ledger.cooling, *ledger.leased}
+    require(ledger.awaiting == {t.id for t in trials if t.awaits}, "the index of open decisions is right")
+    queued = {*(index for _, index in ledger.queue), *ledger.cooling, *ledger.leased}
     for trial in trials:
         name = f"trial {trial.id}"
         require(trial.state is not RUNNING or trial.lease is not None, f"running {name} has a lease")
@@ -38,6 +41,8 @@ def check(runner: TrialRunner) -> None:
         require(trial.intent is None or trial.state is RUNNING, f"only a running {name} has an intent")
         require(trial.state is not PENDING or trial.id in queued, f"pending {name} is not forgotten")
         require(trial.state is not FAILED or trial.error, f"failed {name} has an error")
+        require(trial.state is not PENDING or not trial.awaits, f"{name} does not start before its decision")
+        require(not trial.is_held or trial.awaits, f"{name} is held only for a decision")
         require(explain(trial, run), f"{name} says why it is {trial.state}")
         iterations = [saved.iteration for saved in trial.checkpoints]
         require(iterations == sorted(iterations), f"the checkpoints of {name} are in order")

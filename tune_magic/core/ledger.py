@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from tune_magic.core import retention
 from tune_magic.core.instructions import Abort, Changes, LogEntry, Yield
-from tune_magic.core.policies import SchedulerFactory, SearcherFactory
+from tune_magic.core.policies import RuleFactory, SamplerFactory
 from tune_magic.core.run import Hold, RunRecord
-from tune_magic.core.spec import Settings
+from tune_magic.core.spec import OWN_SCHEDULER, Settings
 from tune_magic.core.trial import (
     PAUSED,
     PENDING,
@@ -24,13 +24,17 @@ from tune_magic.core.trial import (
 _MOST_NOTICES = 30
 
 
+def _place(trial: TrialRecord) -> tuple[bool, int]:
+    return not trial.by_hand, trial.id
+
+
 class Ledger:
     def __init__(
         self,
         run: RunRecord,
         trials: list[TrialRecord],
-        make_searcher: SearcherFactory,
-        make_scheduler: SchedulerFactory,
+        make_sampler: SamplerFactory,
+        make_rule: RuleFactory,
     ) -> None:
         self.run, self.trials = run, trials
         self.changes = Changes()
@@ -45,16 +49,22 @@ class Ledger:
         self.leased = {trial.id for trial in trials if trial.lease is not None}
         self.unplaceable: set[int] = set()
         self.cooling: set[int] = set()
-        self.queue = sorted(self.by_state[PENDING])
+        self.at_gate: set[int] = set()
+        """Running trials that stand still until they get a verdict."""
+        self.awaiting = {trial.id for trial in trials if trial.awaits}
+        self.unreviewed = True
+        """Whether anything has happened that could end their wait."""
+        self.room = 1
+        self.edition = 0
+        """Raised when what searchers, schedulers and callbacks have been told no longer holds."""
+        self.queue = sorted(_place(trial) for trial in self.having(PENDING))
         """A heap of the trials that may start. Entries can be out of date."""
         self.accrued: dict[int, float] = {}
         self.heard: dict[int, float] = {}
         self.disk = retention.DiskUse(saved for trial in trials for saved in trial.checkpoints)
-        self._make_searcher = make_searcher
-        self.scheduler = make_scheduler(run.spec, run.scheduler_state)
-        for trial in trials:
-            for iteration, cost in trial.judged:
-                self.scheduler.learn(trial.id, iteration, cost)
+        self._make_sampler, self._make_rule = make_sampler, make_rule
+        if not trials:
+            run.first_steps = run.first_steps or self.settings.steps
         self.replan()
 
     @property
@@ -68,8 +78,16 @@ class Ledger:
         return [self.trials[i] for i in sorted(i for state in states for i in self.by_state[state])]
 
     def replan(self) -> None:
-        self.searcher = self._make_searcher(self.run.spec, [trial.draw for trial in self.trials])
-        self.run.total = self.searcher.total
+        """Build the policies from what is stored."""
+        run, trials = self.run, self.trials
+        drawn = [trial.first_draw or trial.draw for trial in trials if not trial.by_hand]
+        self.sampler = self._make_sampler(run.spec, drawn)
+        run.total = len(trials) + (0 if run.exhausted else self.sampler.total - len(drawn))
+        self.rule = self._make_rule(run.spec, run.first_steps)
+        for trial in trials:
+            for iteration, cost in trial.judged:
+                self.rule.learn(trial.id, iteration, cost)
+        self.unreviewed = True
 
     def add(self, trial: TrialRecord) -> None:
         self.trials.append(trial)
@@ -80,7 +98,7 @@ class Ledger:
         """Let a pending trial start."""
         trial.waiting, trial.not_before = "", 0.0
         self.cooling.discard(trial.id)
-        heapq.heappush(self.queue, trial.id)
+        heapq.heappush(self.queue, _place(trial))
         self.touch(trial)
 
     def discard_last(self) -> None:
@@ -91,6 +109,24 @@ class Ledger:
         self.changes.trials.discard(trial.id)
         self.changes.log = [entry for entry in self.changes.log if entry.trial != trial.id]
         self.changes.discarded.add(trial.id)
+        self.edition += 1
+
+    def set_awaits(self, trial: TrialRecord, iteration: int) -> None:
+        trial.awaits, self.unreviewed = iteration, True
+        (self.awaiting.add if iteration else self.awaiting.discard)(trial.id)
+        self.touch(trial)
+
+    @property
+    def places_kept(self) -> int:
+        """After a crash, trials whose answer from the user's scheduler is still to come keep their turn."""
+        if self.settings.scheduler != OWN_SCHEDULER:
+            return 0
+        return sum(self.trials[index].is_held for index in self.awaiting - self.leased)
+
+    def why_held(self, trial: TrialRecord) -> str:
+        if self.settings.scheduler == OWN_SCHEDULER:
+            return f"waiting for the scheduler's decision at iteration {trial.awaits}"
+        return f"waiting at iteration {trial.awaits} for the trials that {self.settings.scheduler} compares it with"
 
     def touch(self, trial: TrialRecord) -> None:
         """Mark the trial as changed."""
@@ -99,8 +135,8 @@ class Ledger:
             trial.elapsed += self.clock - self.accrued[trial.id]
             self.accrued[trial.id] = self.clock
 
-    def log(self, trial: TrialRecord, kind: str, text: str) -> None:
-        entry = LogEntry(trial.id, self.now, kind, text, trial.attempt, self.run.version, trial.node)
+    def log(self, trial: TrialRecord, kind: str, text: str, parent: int | None = None) -> None:
+        entry = LogEntry(trial.id, self.now, kind, text, trial.attempt, self.run.version, trial.node, parent)
         self.changes.log.append(entry)
 
     def notice(self, key: str, text: str, level: str = "warning") -> None:
@@ -117,7 +153,7 @@ class Ledger:
 
     def set_hold(self, hold: Hold | None, reason: str = "") -> None:
         self.run.hold, self.run.reason = hold, reason
-        self.changes.run = True
+        self.changes.run = self.unreviewed = True
 
     def move(self, trial: TrialRecord, state: TrialState, cause: Cause, reason: str) -> None:
         """Put the trial in `state`. Unless that is RUNNING, whatever attempt it has is aborted."""
@@ -135,10 +171,9 @@ class Ledger:
         trial.state, trial.cause, trial.reason = state, cause, reason
         trial.intent, trial.waiting, trial.not_before = None, "", 0.0
         if state is PENDING:
-            heapq.heappush(self.queue, trial.id)
+            heapq.heappush(self.queue, _place(trial))
         self.log(trial, state.lower(), reason)
-        self.scheduler.on_state(trial.id, state)
-        self.searcher.on_state(trial.id, state)
+        self.unreviewed = True
 
     def release(self, trial: TrialRecord, abort: bool) -> None:
         """End the trial's lease, so that whatever its attempt still sends is dropped."""
@@ -146,19 +181,27 @@ class Ledger:
             self.changes.instructions.append(Abort(trial.id, trial.lease))
         trial.lease = None
         self.leased.discard(trial.id)
+        self.at_gate.discard(trial.id)
         self.unplaceable.discard(trial.id)
         self.accrued.pop(trial.id, None)
         self.heard.pop(trial.id, None)
 
-    def requeue(self, trial: TrialRecord, reason: str, delay: float = 0.0) -> None:
+    def requeue(self, trial: TrialRecord, reason: str, delay: float = 0.0, yielded: bool = False) -> None:
         """The attempt is over but the trial is not. It goes where it was told to, or else back in the queue."""
+        point = trial.resume_point
+        if trial.state is RUNNING and not yielded and trial.awaits > (point.iteration if point else 0):
+            # The fault came before the checkpoint that the decision is about, so it must get there again.
+            trial.intent = None if trial.is_held else trial.intent
+            self.set_awaits(trial, 0)
         if trial.intent and trial.intent.state is not PENDING:
             self.move(trial, trial.intent.state, trial.intent.cause, trial.intent.reason)
             return
-        if trial.iteration and not trial.resume_point:
+        if trial.iteration and not point:
             reason += "; it has no checkpoint, so it starts over"
         self.move(trial, PENDING, Cause.ITSELF, reason)
-        if delay:
+        if trial.awaits:
+            self.move(trial, PAUSED, Cause.SCHEDULER, self.why_held(trial))
+        elif delay:
             trial.not_before, trial.waiting = self.clock + delay, f"retrying after {delay:g}s"
             self.cooling.add(trial.id)
 
@@ -166,15 +209,19 @@ class Ledger:
         assert trial.lease is not None
         if trial.intent and trial.intent.state is PRUNED:
             return
-        trial.intent = intent
+        trial.intent, self.unreviewed = intent, True
         trial.reason = f"finishing its step, to be {'restarted' if intent.state is PENDING else intent.state.lower()}"
         self.touch(trial)
         self.changes.instructions.append(Yield(trial.id, trial.lease, patience))
 
     def pause(self, trials: Iterable[TrialRecord], cause: Cause, reason: str) -> None:
         for trial in trials:
-            if trial.state is PENDING:
+            takes_over = trial.is_held and cause is Cause.USER
+            if trial.state is PENDING or (takes_over and trial.state is PAUSED):
                 self.move(trial, PAUSED, cause, reason)
+            elif takes_over:
+                trial.intent = Intent(PAUSED, cause, reason)
+                self.touch(trial)
             elif trial.state is RUNNING and not (trial.intent and trial.intent.state is PAUSED):
                 self.ask_to_yield(trial, Intent(PAUSED, cause, reason))
 

@@ -7,11 +7,10 @@ from typing import Any
 
 from tune_magic.core import limits, quantities, stopping
 from tune_magic.core.errors import DeclarationError, did_you_mean
-from tune_magic.core.policies import SchedulerSettings
 from tune_magic.core.resources import to_request
 
-SEARCHERS = ("random",)
-SCHEDULERS = ("fifo", "asha", "median")
+SEARCHERS = ("random", "tpe", "qmc", "gp", "cmaes")
+SCHEDULERS = ("fifo", "asha", "median", "hyperband", "pbt")
 
 
 @dataclass(frozen=True)
@@ -62,13 +61,19 @@ def _one_of(*names: str) -> Callable[[Any], str]:
     return parse
 
 
-def _scheduler(value: Any) -> str | SchedulerSettings:
-    if isinstance(value, SchedulerSettings):
-        return value
-    try:
-        return _one_of(*SCHEDULERS)(value)
-    except ValueError:
-        raise ValueError(f"{', '.join(SCHEDULERS)}, a tune.ASHA(…) or a tune.MedianStopping(…)") from None
+def _name_or_object(*names: str) -> Callable[[Any], Any]:
+    """An object is looked at later, by the code that knows of other libraries."""
+
+    def parse(value: Any) -> Any:
+        if isinstance(value, str) and value.lower() not in names:
+            raise ValueError(f"{', '.join(names)}, or a variable that holds an object")
+        return value.lower() if isinstance(value, str) else value
+
+    return parse
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _request(value: Any) -> Any:
@@ -120,9 +125,13 @@ _TABLE = (
     Option("time_budget", "TIME", _duration, "running time for the whole run: 90s, 10m, 2h", ("time_budget_s",)),
     Option("trial_timeout", "TIME", _duration, "running time for one trial"),
     Option("stall_timeout", "TIME", _duration, "longest time that a trial may go without reporting"),
-    Option("search", "NAME", _one_of(*SEARCHERS), "how configs are chosen (default random)", ("search_alg",)),
-    Option("scheduler", "NAME", _scheduler,
-           "which trials go on: fifo (the default; all), asha, median, or a variable such as tune.ASHA(…)"),
+    Option("search", "NAME", _name_or_object(*SEARCHERS),
+           "how configs are chosen: random (the default), tpe, qmc, gp, cmaes, or a variable",
+           ("search_alg", "searcher", "sampler")),
+    Option("points", "VARIABLE", _listed, "a list of configs to try first", ("points_to_evaluate",), variable=True),
+    Option("scheduler", "NAME", _name_or_object(*SCHEDULERS),
+           "which trials go on: fifo (the default; all), asha, median, hyperband, pbt, or a variable"),
+    Option("callbacks", "VARIABLE", _listed, "a tune.Callback, or a list of them", ("callback",), variable=True),
     Option("cpus", "N", quantities.amount, "CPUs per trial (default 1)", ("cpu", "num_cpus"), keyword=False),
     Option("gpus", "N", quantities.amount, "GPUs per trial; may be a fraction", ("gpu", "num_gpus"),
            keyword=False),

@@ -39,6 +39,7 @@ def decide(run: RunRecord | None, given: Spec, changed_files: Sequence[str], new
         return Plan(Action.NEW, "a new run was asked for")
     fixed = _changed_fixed_settings(run, given.settings)
     code = _changed(run.spec, given, "code") + _changed(run.spec, given, "value") + _changed_space(run.spec, given)
+    code += ["the callbacks"] * (run.spec.settings.callbacks != given.settings.callbacks)
     variables, files = _changed(run.spec, given, "data"), [f"the file {path}" for path in changed_files]
     data = variables + files
     limits = _changed_limits(run, given.settings)
@@ -76,7 +77,8 @@ def _changed_fixed_settings(run: RunRecord, new: Settings) -> list[str]:
     old = run.spec.settings
     differences = {
         "the objective": (old.metric, old.mode) != (new.metric, new.mode),
-        "the search": old.search != new.search,
+        "the search": (old.search, old.search_settings) != (new.search, new.search_settings),
+        "the points to try first": identity(old.points) != identity(new.points),
         "the scheduler": (old.scheduler, old.scheduler_settings) != (new.scheduler, new.scheduler_settings),
         # Writing down the seed that was chosen changes nothing. Taking a seed away asks for other draws.
         "the seed": new.seed not in (old.seed, run.declared.seed),
@@ -120,7 +122,7 @@ def _changed_limits(run: RunRecord, declared: Settings) -> tuple[str, ...]:
         f"{field.name.replace('_', ' ')} {_show(field.name, getattr(old, field.name))} → "
         f"{_show(field.name, getattr(new, field.name))}"
         for field in fields(Settings)
-        if getattr(old, field.name) != getattr(new, field.name)
+        if getattr(old, field.name) != getattr(new, field.name) and field.name not in ("callbacks", "points")
     )
 
 

@@ -1,7 +1,7 @@
 """Which checkpoints may be deleted."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tune_magic.core.ranking import best_checkpoint, rank
 from tune_magic.core.spec import Settings
@@ -30,22 +30,16 @@ class DiskUse:
                 del self._users[part]
 
 
-def superseded(trial: TrialRecord, settings: Settings, pinned: Collection[str]) -> list[CheckpointRecord]:
+def superseded(trial: TrialRecord, settings: Settings) -> list[CheckpointRecord]:
     """Those beyond the trial's `keep` newest iterations and its best."""
     if settings.keep == "all":
         return []
     newest = sorted({saved.iteration for saved in trial.checkpoints})[-settings.keep :]
     needed = (best_checkpoint(trial.checkpoints, settings), trial.resume_point)
-    return [
-        saved
-        for saved in trial.checkpoints
-        if saved.iteration not in newest and saved not in needed and saved.path not in pinned
-    ]
+    return [saved for saved in trial.checkpoints if saved.iteration not in newest and saved not in needed]
 
 
-def expendable(
-    trials: Sequence[TrialRecord], settings: Settings, pinned: Collection[str]
-) -> Iterator[tuple[TrialRecord, CheckpointRecord]]:
+def expendable(trials: Sequence[TrialRecord], settings: Settings) -> Iterator[tuple[TrialRecord, CheckpointRecord]]:
     """What a disk budget may take, least useful first: older checkpoints, then finished trials' last ones."""
     last_place = (True, float("inf"))
     holders = [trial for trial in trials if trial.checkpoints]
@@ -62,7 +56,7 @@ def expendable(
             is_last = saved is trial.checkpoints[-1] or saved is trial.resume_point
             # A running trial may yet become the best, and will then need its own best checkpoint.
             protected = (is_best or trial.state in UNFINISHED) and (is_last or saved is own_best)
-            if not protected and saved.path not in pinned:
+            if not protected:
                 (final if is_last else spare).append((trial, saved))
     yield from spare
     yield from final

@@ -51,7 +51,13 @@ class RunRecord:
     objective_seen: bool = False
     overruled: bool = False
     """The user resumed after a halt, so the early checks stay quiet until the next update."""
-    scheduler_state: Any = None
+    first_steps: int | None = None
+    """The step limit that it began with."""
+    exhausted: bool = False
+    """The search has nothing more to suggest."""
+    advising: bool = False
+    """A searcher, a scheduler or a callback has yet to answer."""
+    ending_told: str = ""
     notices: dict[str, tuple[str, str]] = field(default_factory=dict)
     """Level and text, by a key that keeps each from being said twice."""
 
@@ -69,6 +75,11 @@ class RunRecord:
 
 
 def derive_state(run: RunRecord, counts: Mapping[TrialState, int]) -> RunState:
+    return RunState.RUNNING if run.advising else natural_state(run, counts)
+
+
+def natural_state(run: RunRecord, counts: Mapping[TrialState, int]) -> RunState:
+    """As far as the trials go."""
     drawn = sum(counts.values())
     undrawn = drawn < run.total and run.hold not in (Hold.KILLED, Hold.BUDGET)
     if counts[RUNNING] or counts[PENDING] or (undrawn and run.hold is None):

@@ -2,12 +2,14 @@
 
 import heapq
 
-from tune_magic.core import attempts, control, quantities
+from tune_magic.core import attempts, control, drawing, judging, quantities
 from tune_magic.core import events as ev
+from tune_magic.core.advice import Advised, DeskFailed
 from tune_magic.core.commands import Command
+from tune_magic.core.consulting import Consulting
 from tune_magic.core.instructions import Changes, Start
 from tune_magic.core.ledger import Ledger
-from tune_magic.core.policies import SchedulerFactory, SearcherFactory
+from tune_magic.core.policies import RuleFactory, SamplerFactory
 from tune_magic.core.run import Hold, RunRecord, RunState, derive_state
 from tune_magic.core.trial import FAILED, KILLED, PAUSED, PENDING, RUNNING, Cause, Intent, TrialRecord
 
@@ -24,10 +26,11 @@ class TrialRunner:
         self,
         run: RunRecord,
         trials: list[TrialRecord],
-        make_searcher: SearcherFactory,
-        make_scheduler: SchedulerFactory,
+        make_sampler: SamplerFactory,
+        make_rule: RuleFactory,
     ) -> None:
-        self.ledger = Ledger(run, trials, make_searcher, make_scheduler)
+        self.ledger = Ledger(run, trials, make_sampler, make_rule)
+        self._consulting = Consulting(self.ledger)
         self.run, self.trials = run, trials
         self._saved_elapsed = run.elapsed
 
@@ -39,6 +42,11 @@ class TrialRunner:
                 attempts.apply(ledger, event)
             case ev.Tick():
                 self._enforce_deadlines()
+                self._consulting.explain_waits()
+            case Advised() | DeskFailed():
+                self._consulting.answered(event)
+            case ev.Room():
+                ledger.room = event.trials
             case ev.Adopted():
                 self._adopt(event.cluster)
             case ev.Draining():
@@ -61,9 +69,11 @@ class TrialRunner:
     def flush(self) -> Changes:
         """Draw and start what there is room for, and hand over everything that has changed."""
         ledger, run = self.ledger, self.run
+        judging.review(ledger)
         if not ledger.draining:
-            self._draw()
+            drawing.draw(ledger)
             self._start()
+        self._consulting.ask()
         state = derive_state(run, ledger.counts())
         if state is not run.state:
             run.state = state
@@ -71,11 +81,17 @@ class TrialRunner:
             if run.hold is None:
                 run.reason = self._natural_reason()
             ledger.changes.run = True
+        if not self.is_at_work:
+            self._consulting.rest()
         changes, ledger.changes = ledger.changes, Changes()
         if changes.needs_commit:
-            run.scheduler_state = ledger.scheduler.state()
             self._saved_elapsed = run.elapsed
         return changes
+
+    @property
+    def is_at_work(self) -> bool:
+        """Once it is not, it needs no desks."""
+        return bool(self.ledger.leased) if self.ledger.draining else self.run.state is RunState.RUNNING
 
     def _natural_reason(self) -> str:
         if self.run.state is RunState.FAILED:
@@ -131,10 +147,11 @@ class TrialRunner:
         if settings.trial_timeout or settings.stall_timeout:
             for trial in ledger.having(RUNNING):
                 ran = trial.elapsed + ledger.clock - ledger.accrued[trial.id] - trial.allowance_from
+                silent = 0 if trial.id in ledger.at_gate else ledger.clock - ledger.heard[trial.id]
                 if settings.trial_timeout and ran >= settings.trial_timeout:
                     reason = f"timed out: it ran past the trial timeout of {show(settings.trial_timeout)}"
                     ledger.move(trial, KILLED, Cause.TIMEOUT, reason)
-                elif settings.stall_timeout and ledger.clock - ledger.heard[trial.id] >= settings.stall_timeout:
+                elif settings.stall_timeout and silent >= settings.stall_timeout:
                     reason = f"timed out: no report within the stall timeout of {show(settings.stall_timeout)}"
                     ledger.move(trial, KILLED, Cause.TIMEOUT, reason)
         for trial in [self.trials[i] for i in sorted(ledger.cooling)]:
@@ -143,16 +160,6 @@ class TrialRunner:
         if self.run.elapsed - self._saved_elapsed >= _SAVE_TIME_EVERY:
             ledger.changes.run = True
 
-    def _draw(self) -> None:
-        ledger = self.ledger
-        while self.run.hold is None and len(self.trials) < self.run.total:
-            if len(ledger.by_state[PENDING]) >= ledger.searcher.lookahead:
-                return
-            draw = ledger.searcher.suggest()
-            if draw is None:
-                return
-            ledger.add(TrialRecord(len(self.trials), draw))
-
     def _start(self) -> None:
         """Hand trials to the executor. A few more wait there than run, so a run widens as fast as room appears."""
         ledger, settings = self.ledger, self.ledger.settings
@@ -160,9 +167,9 @@ class TrialRunner:
         most = running + max(_LEAST_WAITING, running)
         if settings.resources is None:
             most += min(len(ledger.unplaceable), _MOST_UNPLACEABLE)  # Smaller trials may be behind these.
-        most = min(most, settings.concurrency or most)
+        most = min(most, settings.concurrency or most) - ledger.places_kept
         while ledger.queue and len(ledger.leased) < most:
-            index = heapq.heappop(ledger.queue)
+            _, index = heapq.heappop(ledger.queue)
             if index in ledger.by_state[PENDING] and index not in ledger.leased and index not in ledger.cooling:
                 self._lease(self.trials[index])
         if settings.concurrency and running >= settings.concurrency:
@@ -187,6 +194,6 @@ class TrialRunner:
                 draw=trial.draw,
                 request=ledger.settings.resources or trial.request,
                 checkpoint=point,
-                gate=ledger.scheduler.next_decision(point.iteration if point else 0),
+                gate=ledger.rule.next_decision(trial.id, point.iteration if point else 0),
             )
         )

@@ -3,13 +3,15 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from tune_magic.core import limits, resources
+from tune_magic.core import limits, plain, resources
 from tune_magic.core.errors import DeclarationError
 from tune_magic.core.resources import Request
-from tune_magic.core.space import Space
+from tune_magic.core.space import Draw, Space
 from tune_magic.core.stopping import StopRule
 
 Ingredient = Literal["code", "value", "data"]
+OWN_SEARCH = OWN_SCHEDULER = "own"
+"""In place of a name, for an object of the user's. It is stored with the run's code."""
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,14 @@ class Settings:
     trial_timeout: float | None = None
     stall_timeout: float | None = None
     search: str = "random"
+    search_settings: dict[str, Any] = field(default_factory=dict)
+    points: tuple[Draw, ...] = ()
     scheduler: str = "fifo"
-    scheduler_settings: dict[str, int] = field(default_factory=dict)
+    scheduler_settings: dict[str, Any] = field(default_factory=dict)
+    mutating: tuple[str, ...] = ()
+    """The hyperparameters that population based training changes."""
+    callbacks: tuple[str, ...] = ()
+    """What tells each from another: its class and its settings."""
     resources: Request | None = resources.DEFAULT_REQUEST
     """None when the trainable asks for its own, config by config."""
     concurrency: int | None = None
@@ -38,12 +46,18 @@ class Settings:
     fresh_process: bool | None = None
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "resources": resources.to_json(self.resources)}
+        return {**vars(self), "resources": resources.to_json(self.resources), "points": plain.encode([*self.points])}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Settings":
-        stop = tuple(StopRule(*rule) for rule in data["stop"])
-        return cls(**{**data, "stop": stop, "resources": resources.from_json(data["resources"])})
+        decoded: dict[str, Any] = {
+            "stop": tuple(StopRule(*rule) for rule in data["stop"]),
+            "resources": resources.from_json(data["resources"]),
+            "points": tuple(plain.decode(data["points"])),
+            "mutating": tuple(data["mutating"]),
+            "callbacks": tuple(data["callbacks"]),
+        }
+        return cls(**data | decoded)
 
 
 @dataclass(frozen=True)

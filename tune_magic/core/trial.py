@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from tune_magic.core import plain, resources
 from tune_magic.core.resources import Request
@@ -33,9 +33,9 @@ UNFINISHED = frozenset({PENDING, RUNNING, PAUSED})
 REVIVABLE = frozenset({PAUSED, PRUNED, KILLED, FAILED})
 
 TRANSITIONS: dict[TrialState, frozenset[TrialState]] = {
-    PENDING: frozenset({RUNNING, PAUSED, KILLED, FAILED}),
+    PENDING: frozenset({RUNNING, PAUSED, PRUNED, KILLED, FAILED}),
     RUNNING: frozenset({PENDING, PAUSED, DONE, PRUNED, KILLED, FAILED}),
-    PAUSED: frozenset({PENDING, KILLED}),
+    PAUSED: frozenset({PENDING, PRUNED, KILLED}),
     DONE: frozenset({PENDING}),  # When its limit is raised.
     PRUNED: frozenset({PENDING}),
     KILLED: frozenset({PENDING}),
@@ -81,6 +81,8 @@ class CheckpointRecord:
     row: Metrics = field(default_factory=dict)
     latest: Metrics = field(default_factory=dict)
     """`row` and `latest` are the trial's as they stood, so that going back needs no history."""
+    seconds: float = 0.0
+    """The training time that led up to it."""
 
     @property
     def size(self) -> int:
@@ -102,6 +104,30 @@ class WorkerHealth:
 
     def __str__(self) -> str:
         return f"{self.healthy} of {self.total} healthy, {self.restarts} restarted"
+
+
+class Timing(NamedTuple):
+    """Of a report: the time of day, the training time up to it, and that of its own iteration."""
+
+    at: float = 0.0
+    total: float = 0.0
+    step: float = 0.0
+
+
+class Mark(NamedTuple):
+    """How much of a trial's story a searcher, a scheduler or the callbacks have been told."""
+
+    started: bool
+    iteration: int
+    ending: str
+
+
+class Stretch(NamedTuple):
+    """From this iteration on, it was this trial that trained the model, with this draw."""
+
+    iteration: int
+    trial: int
+    draw: Draw
 
 
 @dataclass
@@ -128,8 +154,19 @@ class TrialRecord:
     checkpoints: list[CheckpointRecord] = field(default_factory=list)
     judged: list[tuple[int, float | None]] = field(default_factory=list)
     """The iteration and cost of each decision that the scheduler has made on it."""
-    pruned_at: int = 0
-    """Once revived, it is not pruned again up to here."""
+    settled_at: int = 0
+    """Up to here it is not pruned or held again, should it be revived or go back."""
+    awaits: int = 0
+    """The iteration of a decision that is still open."""
+    lineage: list[Stretch] = field(default_factory=list)
+    first_draw: Draw | None = None
+    """This and `lineage` are set once it has copied another trial."""
+    by_hand: str = ""
+    """The token of the request, if the user added it."""
+    told: dict[str, Mark] = field(default_factory=dict)
+    timing: Timing = field(default_factory=Timing)
+    restored: tuple[int, float] = (0, 0.0)
+    """The iteration and the training time at which its attempt began."""
     error: str | None = None
     failures: int = 0
     crashes: int = 0
@@ -141,7 +178,19 @@ class TrialRecord:
     allowance_from: float = 0.0
     """The value of `elapsed` from which the trial timeout counts."""
     node: str | None = None
+    host: str | None = None
+    pid: int | None = None
     workers: WorkerHealth | None = None
+
+    @property
+    def is_held(self) -> bool:
+        """Whether the scheduler has paused it, or is about to."""
+        now = self.intent or self
+        return now.state is PAUSED and now.cause is Cause.SCHEDULER
+
+    @property
+    def stretches(self) -> list[Stretch]:
+        return self.lineage or [Stretch(0, self.id, self.draw)]
 
     @property
     def resume_point(self) -> CheckpointRecord | None:
@@ -160,6 +209,8 @@ class TrialRecord:
         return {
             **{name: value for name, value in vars(self).items() if name != "checkpoints"},
             "draw": plain.encode(self.draw),
+            "first_draw": plain.encode(self.first_draw),
+            "lineage": [[iteration, trial, plain.encode(draw)] for iteration, trial, draw in self.lineage],
             "intent": self.intent and vars(self.intent),
             "workers": self.workers and vars(self.workers),
             "request": resources.to_json(self.request),
@@ -168,7 +219,10 @@ class TrialRecord:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "TrialRecord":
         trial = cls(**data)
-        trial.draw = plain.decode(data["draw"])
+        trial.draw, trial.first_draw = plain.decode(data["draw"]), plain.decode(data["first_draw"])
+        trial.lineage = [Stretch(iteration, index, plain.decode(draw)) for iteration, index, draw in data["lineage"]]
+        trial.told = {role: Mark(*mark) for role, mark in data["told"].items()}
+        trial.timing, trial.restored = Timing(*data["timing"]), tuple(data["restored"])
         trial.state, trial.cause = TrialState(data["state"]), Cause(data["cause"])
         if intent := data["intent"]:
             trial.intent = Intent(TrialState(intent["state"]), Cause(intent["cause"]), intent["reason"])

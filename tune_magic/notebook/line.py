@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tune_magic.core.errors import DeclarationError, did_you_mean, nearest
-from tune_magic.core.options import BY_SPELLING, OPTIONS, SCHEDULERS, Option
+from tune_magic.core.extensions import Policy
+from tune_magic.core.options import BY_SPELLING, OPTIONS, SCHEDULERS, SEARCHERS, Option
 from tune_magic.core.policies import SchedulerSettings
 
 _DASHES = r"\-\u2010-\u2015\u2212"
@@ -125,10 +126,10 @@ def _set(options: dict[str, Any], option: Option, text: str, namespace: dict[str
         value = look_up_variable(value, option.flag, namespace)
     elif option.name == "stop" and value.isidentifier() and value in namespace:
         value = namespace[value]
-    elif option.name == "scheduler" and value in namespace:
+    elif option.name in ("search", "scheduler") and value.partition(".")[0] in namespace:
+        held = look_up_variable(value, option.flag, namespace)
         # A variable named `asha` may hold its settings, or may be the experiment of that name.
-        held = namespace[value]
-        value = held if isinstance(held, SchedulerSettings) or value.lower() not in SCHEDULERS else value
+        value = held if _is_policy(held) or value.lower() not in (*SEARCHERS, *SCHEDULERS) else value
     try:
         value = option.read(value, option.flag)
     except DeclarationError as error:
@@ -140,6 +141,12 @@ def _set(options: dict[str, Any], option: Option, text: str, namespace: dict[str
             raise DeclarationError(f"{option.flag} is given twice.")
         value = options["stop"] + value
     options[option.name] = value
+
+
+def _is_policy(value: Any) -> bool:
+    homes = ("optuna.samplers", "ray.tune.search", "ray.tune.schedulers")
+    foreign = any(base.__module__.startswith(homes) for base in type(value).__mro__)
+    return foreign or isinstance(value, SchedulerSettings | Policy)
 
 
 def look_up_variable(text: str, flag: str, namespace: dict[str, Any]) -> Any:

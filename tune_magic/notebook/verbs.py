@@ -74,7 +74,7 @@ def _control(verb: str, experiment: Experiment, chosen: list[Trial], move: bool)
     which = which or ("the failed trials of " if verb == "retry" else "")
 
     def running() -> bool:
-        return any(trial.state is RUNNING for trial in trials) if trials else experiment._has_running_trials()
+        return any(trial.state is RUNNING for trial in trials) if trials else experiment._is_winding_down()
 
     if verb == "pause":
         wait_for_pause(running)

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tune_magic.core.policies import Decision, Scheduler, SchedulerSettings
+from tune_magic.core.policies import Decision, Rule, SchedulerSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,13 +22,13 @@ class ASHA(SchedulerSettings):
     least = {"grace_period": 1, "reduction_factor": 2}  # noqa: RUF012
 
 
-class Halving(Scheduler):
+class Halving(Rule):
     def __init__(self, grace_period: int, reduction_factor: int) -> None:
         self._first, self._factor = grace_period, reduction_factor
         self._rungs: dict[int, list[float]] = defaultdict(list)
         """The costs seen at each rung's iteration, in order."""
 
-    def next_decision(self, iteration: int) -> int:
+    def next_decision(self, trial: int, iteration: int) -> int:
         rung = self._first
         while rung <= iteration:
             rung *= self._factor

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tune_magic.core.policies import Decision, Scheduler, SchedulerSettings
+from tune_magic.core.policies import Decision, Rule, SchedulerSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +23,7 @@ class MedianStopping(SchedulerSettings):
     least = {"grace_period": 1, "interval": 1, "min_trials": 1}  # noqa: RUF012
 
 
-class MedianRule(Scheduler):
+class MedianRule(Rule):
     def __init__(self, grace_period: int, interval: int, min_trials: int) -> None:
         self._first, self._interval, self._min_trials = grace_period, interval, min_trials
         self._costs: dict[int, list[float]] = defaultdict(list)
@@ -31,7 +31,7 @@ class MedianRule(Scheduler):
         self._averages: dict[int, list[float]] = defaultdict(list)
         """The running averages at each iteration, in order."""
 
-    def next_decision(self, iteration: int) -> int:
+    def next_decision(self, trial: int, iteration: int) -> int:
         if iteration < self._first:
             return self._first
         return iteration + self._interval - (iteration - self._first) % self._interval

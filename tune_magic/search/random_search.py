@@ -4,20 +4,17 @@ import math
 import random
 from collections import Counter
 from collections.abc import Sequence
-from decimal import Decimal
-from typing import Any
 
-from tune_magic.core.distributions import multiples
-from tune_magic.core.policies import Searcher
-from tune_magic.core.space import Draw, Parameter, identity
+from tune_magic.core.policies import Sampler
+from tune_magic.core.sampling import sample
+from tune_magic.core.space import Draw, identity
 from tune_magic.core.spec import Spec
 
 
-class RandomSearch(Searcher):
-    lookahead = 1_000
-
+class RandomSearch(Sampler):
     def __init__(self, spec: Spec, drawn: Sequence[Draw]) -> None:
         self._space, self._seed = spec.space, spec.settings.seed
+        self._points = spec.settings.points
         self._grid, self._grid_size = spec.space.grid, spec.space.grid_size
         self._options = [Counter(map(identity, parameter.args)) for parameter in self._grid]
         self._position = 0
@@ -27,18 +24,25 @@ class RandomSearch(Searcher):
         filled = sum(min(count, spec.settings.samples * self._multiplicity(key)) for key, count in self._taken.items())
         self.total = len(drawn) + places - filled
 
-    def suggest(self) -> Draw:
-        while True:
-            sample, place = divmod(self._position, self._grid_size)
-            self._position += 1
-            point = {}
-            for parameter in reversed(self._grid):
-                place, index = divmod(place, len(parameter.args))
-                point[parameter.name] = parameter.args[index]
-            key = self._key(point)
-            if not self._taken[key]:
-                return self.complete(sample, point)
+    def upcoming(self) -> int:
+        while self._taken[key := self._key(self._grid_point())]:
             self._taken[key] -= 1
+            self._position += 1
+        return self._position // self._grid_size
+
+    def suggest(self, chosen: Draw | None = None) -> Draw:
+        number = self.upcoming()
+        given = self._points[number] if number < len(self._points) else chosen or {}
+        draw = self.complete(number, given | self._grid_point())
+        self._position += 1
+        return draw
+
+    def _grid_point(self) -> Draw:
+        place, point = self._position % self._grid_size, {}
+        for parameter in reversed(self._grid):
+            place, index = divmod(place, len(parameter.args))
+            point[parameter.name] = parameter.args[index]
+        return point
 
     def complete(self, trial: int, draw: Draw) -> Draw:
         added = {
@@ -46,47 +50,11 @@ class RandomSearch(Searcher):
             for parameter in self._space.parameters
             if parameter.name not in draw and parameter.kind != "sample_from"
         }
-        return {**draw, **added}
+        # In the space's order, whichever were given.
+        return {p.name: None for p in self._space.parameters if p.name in draw or p.name in added} | draw | added
 
     def _key(self, draw: Draw) -> tuple[str, ...]:
         return tuple(identity(draw.get(parameter.name)) for parameter in self._grid)
 
     def _multiplicity(self, key: tuple[str, ...]) -> int:
         return math.prod(options[value] for options, value in zip(self._options, key, strict=True))
-
-
-def sample(parameter: Parameter, generator: random.Random) -> Any:
-    kind, args = parameter.kind, parameter.args
-    if kind == "qrandint" and args[2] == 1:
-        kind = "randint"
-    match kind:
-        case "choice" | "grid_search":
-            return generator.choice(args)
-        case "randn":
-            return generator.gauss(*args)
-        case "uniform":
-            return generator.uniform(*args)
-        case "loguniform":
-            return _log_uniform(generator, *args)
-        case "randint":
-            return generator.randrange(args[0], args[1])
-        case "lograndint":
-            return min(math.floor(_log_uniform(generator, *args)), args[1] - 1)
-        case "qrandint":
-            return generator.randint(*multiples(*args)) * args[2]
-        case "quniform":
-            return _times(generator.randint(*multiples(*args)), args[2])
-        case "qloguniform":
-            first, last = multiples(*args)
-            nearest = round(_log_uniform(generator, args[0], args[1]) / args[2])
-            return _times(min(max(nearest, first, 1), last), args[2])
-    raise ValueError(f"Unknown distribution {kind}.")
-
-
-def _log_uniform(generator: random.Random, lower: float, upper: float) -> float:
-    return min(max(math.exp(generator.uniform(math.log(lower), math.log(upper))), lower), upper)
-
-
-def _times(count: int, q: float) -> float:
-    """3 times 0.1 as 0.3, not 0.30000000000000004."""
-    return float(count * Decimal(repr(q)))

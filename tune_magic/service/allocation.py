@@ -121,6 +121,14 @@ def allocate(
     return result
 
 
+def room_for(request: Request, nodes: Mapping[str, Amounts], can_grow: bool) -> int:
+    """About how many such trials fit at once; and one more where an autoscaler should see demand."""
+    need = request.required_resources
+    pools = nodes.values() if len(request.bundles) == 1 else [total(nodes.values())]
+    fitting = (min(pool.get(name, 0) / amount for name, amount in need.items()) for pool in pools)
+    return max(1, sum(int(count + 1e-9) for count in fitting) + can_grow) if need else _MOST_WITHOUT_RESOURCES
+
+
 def _warmest(spare: list[H], want: Want) -> H | None:
     """The one that fell idle last, as it most likely has this run's code open."""
     usable = (w for w in reversed(spare) if w.request == want.request and w.world in (None, want.world))

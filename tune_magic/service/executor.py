@@ -6,6 +6,7 @@ from typing import Protocol
 
 from tune_magic.core.events import Event
 from tune_magic.core.instructions import Instruction
+from tune_magic.worker.desks.messages import Errand
 from tune_magic.worker.protocol import Context
 
 
@@ -17,6 +18,8 @@ class Job:
     """Replaced when the run's spec or environment changes. An attempt keeps the one that it was given."""
     unswept: int = 0
     """Aborted attempts whose processes may not be gone yet."""
+    room: int = 0
+    """What the executor last said would fit. Only its thread uses this."""
 
 
 @dataclass(frozen=True)
@@ -37,3 +40,11 @@ class Swept:
 class Executor(Protocol):
     def apply(self, job: Job, instructions: Sequence[Instruction]) -> None:
         """Returns at once. What comes of the instructions is reported later, in batches."""
+
+
+class Desks(Protocol):
+    def consult(self, job: Job, errand: Errand) -> None:
+        """Returns at once. The answer comes later, in a batch."""
+
+    def dismiss(self, job: Job) -> None:
+        """The job has no more questions for now."""

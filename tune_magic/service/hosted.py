@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 
 from tune_magic.core import commands as cmd
 from tune_magic.core import events as ev
+from tune_magic.core.advice import Consult, Role
 from tune_magic.core.instructions import Abort, Instruction, Start
-from tune_magic.core.policies import SchedulerFactory
 from tune_magic.core.run import Hold, RunRecord, RunState
 from tune_magic.core.runner import TrialRunner
 from tune_magic.core.trial import TrialRecord
-from tune_magic.schedulers import make_scheduler
-from tune_magic.search import make_searcher
-from tune_magic.service.executor import Executor, Job
+from tune_magic.schedulers import make_rule
+from tune_magic.search.random_search import RandomSearch
+from tune_magic.service.executor import Desks, Executor, Job
 from tune_magic.store import database, files
 from tune_magic.store.database import NoSuchExperiment
 from tune_magic.store.shortage import Shortage
 from tune_magic.store.writer import Writer
+from tune_magic.worker.desks.messages import Errand
 from tune_magic.worker.protocol import Context
 
 
@@ -28,23 +29,15 @@ class LiveRun:
 
     @property
     def is_active(self) -> bool:
-        run, ledger = self.runner.run, self.runner.ledger
-        if ledger.draining:
-            return bool(ledger.leased)
-        return run.state is RunState.RUNNING or run.hold is Hold.DISK
+        runner = self.runner
+        return runner.is_at_work or (runner.run.hold is Hold.DISK and not runner.ledger.draining)
 
 
 class Hosted:
-    def __init__(
-        self,
-        writer: Writer,
-        executor: Executor,
-        clock: Callable[[], float],
-        schedulers: SchedulerFactory = make_scheduler,
-    ) -> None:
+    def __init__(self, writer: Writer, executor: Executor, desks: Desks, clock: Callable[[], float]) -> None:
         self.writer, self.folder = writer, writer.folder
         self.runs: dict[int, LiveRun] = {}
-        self._executor, self._clock, self._schedulers = executor, clock, schedulers
+        self._executor, self._desks, self._clock = executor, desks, clock
         self._shortage: Shortage | None = None
         self.abandoned = False
 
@@ -89,7 +82,7 @@ class Hosted:
             socket.gethostname(),
             environment,
         )
-        live = LiveRun(TrialRunner(record, trials, make_searcher, self._schedulers), Job(context))
+        live = LiveRun(TrialRunner(record, trials, RandomSearch, make_rule), Job(context))
         self.runs[record.number] = live
         return live
 
@@ -133,6 +126,18 @@ class Hosted:
             if context.spec is not run.spec:
                 live.job.context = replace(context, spec=run.spec, version=run.version)
             self._send(live, changes.instructions)
+            if not live.runner.is_at_work:
+                self._desks.dismiss(live.job)
+            for consult in () if self.abandoned else changes.consults:
+                self._desks.consult(live.job, self._errand(run.number, consult))
+
+    def _errand(self, run: int, consult: Consult) -> Errand:
+        tables, rows = self.writer.tables, {}
+        with database.reporting_damage(self.folder):
+            for brief in consult.briefs if consult.role is Role.CALLBACKS else ():
+                after = brief.before.iteration if brief.before else 0
+                rows[brief.trial.id] = tables.rows(run, brief.trial.id, after, brief.after.iteration)
+            return Errand(consult, rows, tables.desk_state(run, consult.role) if consult.fresh else None)
 
     def _has_attempt(self, run: int, trial: int) -> bool:
         return run in self.runs and trial in self.runs[run].runner.ledger.leased
@@ -145,9 +150,15 @@ class Hosted:
     def abort_all(self) -> None:
         """End every attempt without storing a thing. What is stored then reads as a crash would leave it."""
         for live in self.runs.values():
+            self._desks.dismiss(live.job)
             ledger = live.runner.ledger
             held = [Abort(trial.id, trial.lease) for trial in ledger.trials if trial.lease is not None]
             self._send(live, held + [order for order in ledger.changes.instructions if isinstance(order, Abort)])
+
+    def close(self) -> None:
+        for live in self.runs.values():
+            self._desks.dismiss(live.job)
+        self.writer.close()
 
     def abandon(self) -> None:
         """Stop waiting for trials to reach a checkpoint."""

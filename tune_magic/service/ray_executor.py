@@ -14,7 +14,7 @@ from tune_magic.core.events import Outcome
 from tune_magic.core.instructions import Abort, Instruction, Start
 from tune_magic.core.resources import Request, total
 from tune_magic.service import cluster, remote_worker, ticket, transfers
-from tune_magic.service.allocation import Allocation, allocate
+from tune_magic.service.allocation import Allocation, allocate, room_for
 from tune_magic.service.cluster import Survey
 from tune_magic.service.executor import Batch, Job, Swept
 from tune_magic.service.remote_worker import Later, RemoteWorker
@@ -60,6 +60,7 @@ class RayExecutor:
             if isinstance(instruction, Start):
                 self._queues.setdefault(job, {})[instruction.lease] = Ticket(job, job.context, instruction)
                 self._stale = True
+                self._tell_room(job, instruction.request)
             elif not isinstance(instruction, Abort):
                 if worker:
                     worker.send([instruction], self._died)
@@ -69,6 +70,11 @@ class RayExecutor:
                 self._queues.get(job, {}).pop(instruction.lease, None)
                 self._stale = True
                 self._post(Swept(job))
+
+    def _tell_room(self, job: Job, request: Request | None) -> None:
+        if request and (room := room_for(request, self.survey.nodes, can_grow=not self._embedded)) != job.room:
+            job.room = room
+            self._post(Batch(job, [ev.Room(room)]))
 
     def settle(self) -> None:
         """Called when the thread has nothing else to do: match waiting attempts with workers."""
@@ -140,7 +146,9 @@ class RayExecutor:
         orders: list[Order] = [] if worker.context is waiting.context else [waiting.context]
         worker.context = waiting.context
         if start.request:
-            self._post(Batch(job, [ev.Started(*waiting.who, worker.where.node_ip)]))
+            self._post(
+                Batch(job, [ev.Started(*waiting.who, worker.where.node_ip, worker.where.host, worker.where.pid)])
+            )
         worker.send([*orders, waiting.assignment()], self._died)
 
     def _poll(self, worker: RemoteWorker) -> None:
@@ -294,6 +302,8 @@ class RayExecutor:
         for worker in list(self._idle):
             if now - worker.since > _IDLE_ON_SHARED_CLUSTER and (crowded or not self._embedded):
                 self._retire(worker)
+        for job, held in {held.job: held for held in self._busy.values()}.items():
+            self._tell_room(job, held.start.request)
         self._release_broken_groups(now)
         self.settle()
         self._explain_waits(crowded)

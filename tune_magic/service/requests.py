@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tune_magic.core import commands as cmd
 from tune_magic.core import events as ev
-from tune_magic.core import rerun
+from tune_magic.core import plain, rerun
 from tune_magic.core.control import out_of_time
 from tune_magic.core.halting import STOP_RULE_NOTICE
 from tune_magic.core.rerun import Action
@@ -23,6 +23,10 @@ def control(hosted: Hosted, request: Message, cluster: str) -> Message:
     verb = request["verb"]
     # Pausing or killing part of an interrupted run must not set the rest of it going.
     live = hosted.adopt(request["run"], None if verb in ("pause", "kill") else cluster, request["environment"])
+    if verb == "add":
+        values, token = plain.decode(request["arguments"]["values"]), request["arguments"]["token"]
+        live.runner.command(cmd.Add(values, token), time.time())
+        return {"trial": next(trial.id for trial in reversed(live.runner.trials) if trial.by_hand == token)}
     if verb != "adopt":
         live.runner.command(_COMMANDS[verb](**request["arguments"]), time.time())
     return {}

@@ -18,6 +18,7 @@ from tune_magic.link.build import installed_build
 from tune_magic.link.home import Target
 from tune_magic.link.wire import Message
 from tune_magic.service import requests
+from tune_magic.service.desks import DeskProcesses
 from tune_magic.service.driver import ClusterLost, Driver, Surveyed, WorkerBuild
 from tune_magic.service.executor import Batch, Swept
 from tune_magic.service.hosted import Hosted
@@ -42,6 +43,7 @@ class RunnerLoop:
         self._build = installed_build()
         self.inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._driver = Driver(target, temporary, self.inbox.put)
+        self._desks = DeskProcesses(self.inbox.put)
         self._readiness = Readiness(target, self._driver)
         self.listener = Listener(target.runner, self.inbox.put)
         self._hosted: dict[Path, Hosted] = {}
@@ -182,7 +184,7 @@ class RunnerLoop:
     def _close(self, path: Path) -> None:
         self._resting_since.pop(path, None)
         try:
-            self._hosted.pop(path).writer.close()
+            self._hosted.pop(path).close()
         except Exception:
             log.exception("Closing %s", path)
         for call in self._releasing.pop(path, (0, []))[1]:
@@ -222,7 +224,9 @@ class RunnerLoop:
         request = call.request
         try:
             if path not in self._hosted:
-                self._hosted[path] = Hosted(Writer(Folder(path), self.listener.name), self._driver, time.time)
+                self._hosted[path] = Hosted(
+                    Writer(Folder(path), self.listener.name), self._driver, self._desks, time.time
+                )
         except Exception as error:
             log.exception("Opening %s", path)
             call.answer(_refusal(error))

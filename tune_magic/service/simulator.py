@@ -1,7 +1,7 @@
 """A simulated cluster: an `Executor` with virtual time and seeded faults, for testing the real runner and store.
 
-Its trials are deterministic. Each step derives its score from the one before, which a checkpoint carries, so a trial
-that resumes from the wrong place, or skips or repeats a step, gives wrong numbers.
+Its trials are deterministic. Each step derives its score from the draw and the one before, which a checkpoint carries,
+so a trial that resumes from the wrong place, or skips or repeats a step, gives wrong numbers.
 """
 
 import heapq
@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tune_magic.core import events as ev
-from tune_magic.core.digests import digest
+from tune_magic.core.digests import digest, digest_text
 from tune_magic.core.events import Outcome
 from tune_magic.core.instructions import Abort, Instruction, Retune, Start, Verdict, Yield
+from tune_magic.core.space import Draw, identity
 from tune_magic.core.spec import Settings
 from tune_magic.core.trial import CheckpointRecord
 from tune_magic.service.executor import Batch, Job, Swept
@@ -23,8 +24,8 @@ from tune_magic.store.layout import checkpoint_path, staged_name
 METRIC = "score"
 
 
-def next_score(trial: int, score: int) -> int:
-    return (score * 31 + trial * 7 + 11) % 1009
+def next_score(draw: Draw, score: int) -> int:
+    return (score * 31 + int(digest_text(identity(draw))[:4], 16)) % 1009
 
 
 @dataclass(eq=False)
@@ -68,6 +69,9 @@ class SimulatedExecutor:
         return [attempt for attempt in self.attempts if attempt.node is not None]
 
     def apply(self, job: Job, instructions: Sequence[Instruction]) -> None:
+        if not job.room:
+            job.room = self._slots * len(self.up)
+            self.after(0.01, lambda: self._post(Batch(job, [ev.Room(job.room)])))
         for instruction in instructions:
             if isinstance(instruction, Start):
                 self.attempts.append(Attempt(job, instruction, instruction.spec.settings, instruction.gate))
@@ -130,7 +134,7 @@ class SimulatedExecutor:
         if attempt.over:
             return
         attempt.iteration += 1
-        attempt.score = next_score(attempt.start.trial, attempt.score)
+        attempt.score = next_score(attempt.start.draw, attempt.score)
         due = attempt.iteration % (attempt.settings.checkpoint_freq or 1) == 0 or self._at_limit(attempt)
         saved = self._save(attempt) if due and attempt.job.context.staging.is_dir() else None
         attempt.at_gate = attempt.gate is not None and attempt.iteration >= attempt.gate and not attempt.cut_off

@@ -24,15 +24,16 @@ CREATE TABLE trials (
     run INTEGER, trial INTEGER, state TEXT NOT NULL, cost REAL, record TEXT NOT NULL, PRIMARY KEY (run, trial));
 CREATE INDEX trials_by_state ON trials (run, state, cost);
 CREATE TABLE history (
-    run INTEGER, trial INTEGER, iteration INTEGER, time REAL NOT NULL, metrics TEXT NOT NULL,
+    run INTEGER, trial INTEGER, iteration INTEGER, time REAL NOT NULL, seconds REAL NOT NULL, metrics TEXT NOT NULL,
     PRIMARY KEY (run, trial, iteration)) WITHOUT ROWID;
 CREATE TABLE events (
     run INTEGER NOT NULL, trial INTEGER NOT NULL, time REAL NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL,
-    attempt INTEGER NOT NULL, version INTEGER NOT NULL, node TEXT);
+    attempt INTEGER NOT NULL, version INTEGER NOT NULL, node TEXT, parent INTEGER);
 CREATE INDEX events_by_trial ON events (run, trial);
 CREATE TABLE checkpoints (run INTEGER NOT NULL, trial INTEGER NOT NULL, path TEXT UNIQUE, record TEXT NOT NULL);
 CREATE INDEX checkpoints_by_trial ON checkpoints (run, trial);
 CREATE TABLE parts (digest TEXT, checkpoint TEXT, PRIMARY KEY (digest, checkpoint)) WITHOUT ROWID;
+CREATE TABLE desks (run INTEGER, role TEXT, state BLOB NOT NULL, PRIMARY KEY (run, role));
 CREATE TABLE files_read (
     run INTEGER, path BLOB, size INTEGER NOT NULL, mtime_ns INTEGER NOT NULL, digest TEXT,
     PRIMARY KEY (run, path)) WITHOUT ROWID;

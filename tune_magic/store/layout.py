@@ -62,8 +62,9 @@ class Folder:
     def trial(self, run: int, trial: int) -> Path:
         return self.path / "runs" / str(run) / str(trial)
 
-    def log(self, run: int, trial: int) -> Path:
-        return self.trial(run, trial) / "log.txt"
+    def log(self, run: int, trial: int | None) -> Path:
+        """A trial's, or that of the run's searcher, scheduler and callbacks."""
+        return (self.path / "runs" / str(run) if trial is None else self.trial(run, trial)) / "log.txt"
 
     def inside(self, relative: str) -> Path:
         """The place for a stored path. A folder from someone else must not point outside itself."""

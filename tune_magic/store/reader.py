@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any
 from tune_magic.core.instructions import LogEntry, Row
 from tune_magic.core.run import RunRecord, RunState, explain
 from tune_magic.core.spec import Spec
-from tune_magic.core.trial import FAILED, PENDING, RUNNING, CheckpointRecord, TrialRecord, TrialState
+from tune_magic.core.trial import FAILED, PENDING, RUNNING, CheckpointRecord, Timing, TrialRecord, TrialState
 from tune_magic.store import database, files
 from tune_magic.store.database import NoSuchExperiment
 from tune_magic.store.layout import Folder
@@ -21,6 +21,14 @@ from tune_magic.store.lock import holder_of
 
 _CLOSING_SECONDS = 5.0
 _INTERRUPTED = "its runner has stopped; resume the experiment to go on"
+_ROWS = "SELECT trial, iteration, metrics, time, seconds FROM history WHERE run = ?"
+
+
+def _timed(found: Iterable[Any]) -> Iterator[Row]:
+    before = 0.0
+    for trial, iteration, metrics, at, seconds in found:
+        yield Row(trial, iteration, json.loads(metrics), Timing(at, seconds, seconds - before * (iteration > 1)))
+        before = seconds
 
 
 class Tables:
@@ -61,6 +69,16 @@ class Tables:
                 ):
                     trials[trial - first].checkpoints.append(CheckpointRecord.from_json(json.loads(record)))
         return trials
+
+    def rows(self, run: int, trial: int, after: int, last: int) -> list[Row]:
+        found = self.query(
+            f"{_ROWS} AND trial = ? AND iteration BETWEEN ? AND ? ORDER BY iteration", (run, trial, after, last)
+        )
+        return [row for row in _timed(found) if row.iteration > after]
+
+    def desk_state(self, run: int, role: str) -> bytes | None:
+        found = self.query("SELECT state FROM desks WHERE run = ? AND role = ?", (run, role)).fetchone()
+        return bytes(found[0]) if found else None
 
     def changed_files(self, run: int, cwd: Path) -> list[str]:
         """Files that the run's trials read, and that now hold something else."""
@@ -125,15 +143,11 @@ class RunView:
         return self.trials(min(candidates)[-1], 1)[0] if candidates else None
 
     def history(self) -> Iterator[Row]:
-        for trial, iteration, metrics, when in self.tables.query(
-            "SELECT trial, iteration, metrics, time FROM history WHERE run = ? ORDER BY trial, iteration",
-            (self.record.number,),
-        ):
-            yield Row(trial, iteration, json.loads(metrics), when)
+        return _timed(self.tables.query(f"{_ROWS} ORDER BY trial, iteration", (self.record.number,)))
 
     def events(self, trial: int) -> list[LogEntry]:
         rows: Any = self.tables.query(
-            "SELECT trial, time, kind, text, attempt, version, node FROM events "
+            "SELECT trial, time, kind, text, attempt, version, node, parent FROM events "
             "WHERE run = ? AND trial = ? ORDER BY rowid",
             (self.record.number, trial),
         )

@@ -100,7 +100,10 @@ class Writer:
         deleted = [saved for _, _, changes in commits for saved in changes.deleted]
         for _, _, changes in commits:
             for saved in changes.saved:
-                self._move_into_place(saved)
+                if saved.path in changes.copied:
+                    self._copy(changes.copied[saved.path], saved.path)
+                else:
+                    self._move_into_place(saved)
         while self._unsynced:
             files.sync(self._unsynced.pop())
         with database.reporting_damage(self.folder):
@@ -138,6 +141,18 @@ class Writer:
             source.replace(target)
         staged.rmdir()
 
+    def _copy(self, original: str, path: str) -> None:
+        """Nothing ever writes to a stored checkpoint, so a hard link is as good as a copy, and costs nothing."""
+        source, target = self.folder.inside(original), self.folder.inside(path)
+        files.remove(target)
+        for file in [found for found in (source, *source.rglob("*")) if found.is_file()]:  # None, if it is damaged.
+            place = target / file.relative_to(source)
+            self._unsynced.update(files.make_folders(place.parent), [place.parent])
+            try:
+                os.link(file, place)
+            except OSError:  # Not every file system has links.
+                files.write_synced(place, files.read_chunks(file))
+
     def _write(self, run: RunRecord, trials: Sequence[TrialRecord], changes: Changes) -> None:
         one, many, number = self._connection.execute, self._connection.executemany, run.number
         one("REPLACE INTO runs VALUES (?, ?)", (number, json.dumps(run.to_json())))
@@ -158,13 +173,19 @@ class Writer:
                     "DELETE FROM history WHERE run = ? AND trial = ? AND iteration > ?",
                     (number, row.trial, row.iteration),
                 )
+            elif row.timing is None:
+                one(
+                    "UPDATE history SET metrics = ? WHERE run = ? AND trial = ? AND iteration = ?",
+                    (json.dumps(row.metrics), number, row.trial, row.iteration),
+                )
             else:
                 one(
-                    "REPLACE INTO history VALUES (?, ?, ?, ?, ?)",
-                    (number, row.trial, row.iteration, row.time, json.dumps(row.metrics)),
+                    "REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?)",
+                    (number, row.trial, row.iteration, row.timing.at, row.timing.total, json.dumps(row.metrics)),
                 )
+        many("REPLACE INTO desks VALUES (?, ?, ?)", [(number, *item) for item in changes.desk_states.items()])
         many(
-            "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [
                 (
                     number,
@@ -175,6 +196,7 @@ class Writer:
                     e.attempt,
                     e.version,
                     e.node,
+                    e.parent,
                 )
                 for e in changes.log
             ],
@@ -202,7 +224,7 @@ class Writer:
     def delete_run(self, number: int) -> None:
         with database.reporting_damage(self.folder):
             self._connection.execute("BEGIN IMMEDIATE")
-            for table in ("runs", "specs", "trials", "history", "events", "checkpoints", "files_read"):
+            for table in ("runs", "specs", "trials", "history", "events", "checkpoints", "desks", "files_read"):
                 self._connection.execute(f"DELETE FROM {table} WHERE run = ?", (number,))
             self._connection.execute("DELETE FROM parts WHERE checkpoint GLOB ?", (f"runs/{number}/*",))
             self._connection.execute("COMMIT")

@@ -62,6 +62,7 @@ class CompiledCell:
         self.before = compiled(body[:index])
         self.loop = self.otherwise = self.after = None
         self.targets: list[str] = []
+        self.holders = cell["holders"]
         if index is not None:
             loop = body[index]
             assert isinstance(loop, ast.For)

@@ -3,6 +3,7 @@
 import os
 import queue
 import shutil
+import socket
 import sys
 import tempfile
 import threading
@@ -41,7 +42,14 @@ class Host:
         os.environ[processes.WORKER_MARK] = self._scratch.name
         born = psutil.Process().create_time()
         self._whereabouts = processes.Whereabouts(
-            protocol.VERSION, installed_build(), node_id, node_ip, os.getpid(), born, str(self._scratch)
+            protocol.VERSION,
+            installed_build(),
+            node_id,
+            node_ip,
+            os.getpid(),
+            born,
+            str(self._scratch),
+            socket.gethostname(),
         )
         self._outbox, self._spool = Outbox(), Spool(self._scratch)
         self._chunks: queue.SimpleQueue[Chunk] = queue.SimpleQueue()

@@ -66,7 +66,7 @@ class CellRun:
     def _iterate(self, variables: Variables, count: int | None) -> Iterator[int]:
         session = self._session
         if stored := session.claim("variables"):
-            variables.restore(stored)
+            variables.restore(stored, self._cell.holders)
             session.pending = {}  # What the set-up reported is in the first row already.
             self._broke, self._exited = stored.meta["broke"], stored.meta["exited"]
             session.end_if_stopped()

@@ -28,6 +28,7 @@ class Whereabouts:
     pid: int
     born: float
     scratch: str
+    host: str
 
 
 def sweep(worker: Whereabouts) -> bytes:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tune_magic.core import events as ev
+from tune_magic.core import results
 from tune_magic.core.errors import TuneError
 from tune_magic.core.events import Outcome
 from tune_magic.core.instructions import Instruction, Retune, Verdict, Yield
@@ -80,6 +81,8 @@ class Session:
         self._unclaimed = saved is not None
         self.iteration = self.saved_at = saved.iteration if saved else 0
         self.row: Metrics = saved.row if saved else {}
+        self._seconds, self._step_seconds = saved.seconds if saved else 0.0, 0.0
+        self._timed_at = time.perf_counter()
         self.pending: Metrics = {}
         self.mode = Mode.PLAIN
         self.cadence = Cadence()
@@ -112,7 +115,7 @@ class Session:
         if self._unclaimed:
             self._unclaimed, self.restored = False, None
             self.iteration = self.saved_at = 0
-            self.row = {}
+            self.row, self._seconds = {}, 0.0
             self.depot.begin_trial()  # The old checkpoints go, and their parts with them.
             self.send(ev.StartedOver)
 
@@ -142,12 +145,15 @@ class Session:
             else:
                 self.iteration, self.row = self.iteration or 1, {**self.row, **row}
                 metrics.check_width(self.row)
-                self.send(ev.Reported, self.iteration, self.row)
+                self._take_time()
+                self.send(ev.Reported, self.iteration, self.row, False, None, self._seconds)
 
     def report_last(self, row: Metrics) -> None:
         """A function's returned metrics. It has ended, so nothing is left to stop."""
         with self._lock:
             self.settle_start()
+            self._take_time()
+            self.orders.gate = None
             self._record(row, None)
 
     def show_life(self) -> None:
@@ -157,6 +163,7 @@ class Session:
 
     def _report_iteration(self, row: Metrics, checkpoint: Any) -> None:
         self.settle_start()
+        self._take_time()
         saved = None if checkpoint is None else self.save_object(checkpoint, self.iteration + 1)
         self._record(row, saved)
         self.end_if_at_limit()
@@ -166,6 +173,11 @@ class Session:
                 self.end(Outcome.YIELDED)
             self._spared += 1
 
+    def _take_time(self) -> None:
+        now = time.perf_counter()
+        self._step_seconds, self._timed_at = now - self._timed_at, now
+        self._seconds += self._step_seconds
+
     def _record(self, row: Metrics, saved: CheckpointRecord | None) -> None:
         self.iteration += 1
         self.row = row
@@ -173,18 +185,22 @@ class Session:
         at_gate = orders.gate is not None and self.iteration >= orders.gate
         if at_gate:
             orders.verdict.clear()
-        self._outbox.put(ev.Reported(*self._id, self.iteration, row, at_gate, saved), 50 * len(row))
+        self._outbox.put(ev.Reported(*self._id, self.iteration, row, at_gate, saved, self._seconds), 50 * len(row))
         if saved:
             self.saved_at = self.iteration
             self._outbox.wait_until_stored()
         if at_gate:
             orders.verdict.wait()
+            self._timed_at = time.perf_counter()
 
     def finish_step(self, save: Callable[[int], CheckpointRecord] | None, last: bool) -> None:
         """End a step of a loop that we drive. `save` makes the checkpoint for a given iteration."""
         with self._lock:
             row, self.pending = self.pending, {}
+            self._take_time()
             stop = self._stop_reason(row, self.iteration + 1)
+            if (last or stop) and not self.at_step_limit(ahead=1):
+                self.orders.gate = None  # The runner cannot tell that nothing is left to decide.
             due = self.cadence.due(self.iteration + 1, self.orders.settings.checkpoint_freq)
             if save and (due or last or stop or self.orders.yielding):
                 with self.cadence.measuring():
@@ -221,7 +237,7 @@ class Session:
         rules, function = self.orders.settings.stop, self.stop_function
         if not rules and not function:
             return None
-        result = {**row, "training_iteration": iteration}
+        result = results.combined(row, results.timed(iteration, self._seconds, self._step_seconds))
         if rule := first_met(rules, result):
             return Outcome.STOP_RULE, f"met the stop rule {rule}"
         if function and function(*(self.assignment.trial, result)[-_arity(function) :]):

@@ -153,7 +153,8 @@ class Variables:
                     text += f" It then works on the set-up's {', '.join(sorted(shared))}, not on what is restored."
                 self._remark(f"unsaved {name}", text, "warning")
 
-    def restore(self, stored: Archive) -> None:
+    def restore(self, stored: Archive, holders: Collection[str]) -> None:
+        """`holders` are the hyperparameters' variables. A new value for one of those wins, whatever the loop did."""
         meta, fresh = stored.meta, self._current()
         updated = meta["version"] != self._version
         values = contents.resume(stored, self._namespace, self._definitions)
@@ -165,6 +166,8 @@ class Variables:
                 continue  # It describes this attempt.
             before = meta["baseline"].get(name)
             if name in fresh and self._baseline[name] != before:  # The set-up now gives it another value.
+                if name in holders and not updated:
+                    continue
                 is_plain = is_plain_value(fresh[name])
                 if (updated or is_plain) and before is not None and self._digest(value) == before:
                     if not is_plain:

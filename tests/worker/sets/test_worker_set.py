@@ -10,6 +10,7 @@ import pytest
 
 import tune_magic as tune
 from tests.support import processes
+from tests.support.trials import reported
 from tests.support.waiting import gate, states, until
 from tune_magic.ui.snapshot import ExperimentSource
 from tune_magic.worker.sets.restarts import RestartRate
@@ -111,7 +112,7 @@ def test_calls_on_some_on_the_local_worker_and_without_waiting_for_the_slowest(t
 
     trial = outcome(train, 2)
 
-    assert trial.last_result == {
+    assert reported(trial) == {
         "some": [2],
         "with local": [0, 1, 2],
         "local": [[0, 2, False, None], True],

@@ -1,0 +1,90 @@
+"""From a config that someone gave, be it the user or a searcher, to a checked draw."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tune_magic.core import plain, quantities
+from tune_magic.core.errors import DeclarationError, did_you_mean
+from tune_magic.core.plain import Opaque, Slot
+from tune_magic.core.space import Draw, Parameter, Space, identity
+
+
+def to_draw(config: Any, space: Space, objects: Mapping[str, Any], what: str) -> Draw:
+    """`config` may be nested as the space is, or have flat names such as `optimizer/lr`, and may leave any out."""
+    if not isinstance(config, Mapping):
+        raise DeclarationError(f"{what} must be a dictionary of hyperparameters' values, not {config!r:.60}.")
+    parameters = {parameter.name: parameter for parameter in space.parameters}
+    try:
+        given = dict(_by_name(config, space.template, parameters, ()))
+        return {name: _checked(value, parameters[name], objects) for name, value in given.items()}
+    except ValueError as fault:
+        raise DeclarationError(f"{what} {fault}") from None
+
+
+def _by_name(
+    config: Mapping[Any, Any], template: Mapping[Any, Any], known: Mapping[str, Parameter], path: tuple[str, ...]
+) -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        name, place = "/".join((*path, str(key))), template.get(key)
+        if isinstance(place, Slot) or name in known:
+            yield place.name if isinstance(place, Slot) else name, value
+        elif isinstance(place, dict) and isinstance(value, Mapping):
+            yield from _by_name(value, place, known, (*path, str(key)))
+        elif isinstance(place, list | tuple) and isinstance(value, list | tuple) and len(value) == len(place):
+            yield from _by_name(dict(enumerate(value)), dict(enumerate(place)), known, (*path, str(key)))
+        elif key not in template:
+            hint = did_you_mean(name, known) or f" The space has {', '.join(known) or 'none'}."
+            raise ValueError(f"has {name}, which is not a hyperparameter.{hint}")
+        elif not _is_option(value, place, {}):
+            raise ValueError(f"has {name}={value!r:.60}, but that is a constant of the space: {place!r:.60}.")
+
+
+def _is_option(value: Any, option: Any, objects: Mapping[str, Any]) -> bool:
+    if isinstance(option, Opaque):
+        return objects.get(option.key, option) is value or option.label in (plain.label(value), _text(value))
+    return plain.is_plain(value) and identity(_loosely(value)) == identity(_loosely(option))
+
+
+def _text(value: Any) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def _loosely(value: Any) -> Any:
+    """People write [64, 64] for (64, 64), and a row of `results()` has 32.0 for 32."""
+    value = plain.unwrap_scalar(value)
+    if isinstance(value, list | tuple):
+        return [_loosely(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _checked(value: Any, parameter: Parameter, objects: Mapping[str, Any]) -> Any:
+    name, kind, args = parameter.name, parameter.kind, parameter.args
+    given = f"has {name}={plain.unwrap_scalar(value)!r:.60}"
+    if kind in ("choice", "grid_search"):
+        exact = (o for o in args if (objects.get(o.key, o) if isinstance(o, Opaque) else o) is value)
+        for option in (*exact, *(o for o in args if _is_option(value, o, objects))):
+            return option
+        raise ValueError(f"{given}, which is not among its options: {', '.join(map(repr, args)):.200}.")
+    if kind == "sample_from":
+        if not plain.is_plain(value):
+            raise ValueError(f"{given}. Leave it out, to have its sample_from function make it.")
+        return plain.replace_leaves(value, plain.unwrap_scalar)
+    whole = "int" in kind
+    if not quantities.is_finite(value) or (whole and not float(value).is_integer()):
+        raise ValueError(f"{given}, which is not a {'whole' if whole else 'finite'} number.")
+    number = int(value) if whole else float(value)
+    lower, upper = bounds(parameter)
+    nearest = min(max(number, lower), upper)
+    if not math.isclose(number, nearest, rel_tol=0 if whole else 1e-9):  # As exp(log(x)) may not be x.
+        raise ValueError(f"{given}, which is outside its range, from {lower:g} to {upper:g}.")
+    return nearest
+
+
+def bounds(parameter: Parameter) -> tuple[float, float]:
+    """The least and the greatest value of a number."""
+    kind, args = parameter.kind, parameter.args
+    if kind == "randn":
+        return -math.inf, math.inf
+    leaves_out_upper = kind in ("randint", "lograndint") or (kind == "qrandint" and args[2] == 1)
+    return args[0], args[1] - leaves_out_upper

@@ -1,0 +1,74 @@
+"""Hyperband (Li et al., 2018): brackets of synchronous successive halving, from the boldest to the most patient."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from tune_magic.core.policies import Decision, Expectation, Rule, SchedulerSettings, Waiter
+
+
+@dataclass(frozen=True, kw_only=True)
+class HyperBand(SchedulerSettings):
+    """Trials are dealt into brackets. At each rung they wait for their bracket, and one in `reduction_factor` goes on.
+
+    The rungs are `max_steps` divided by powers of `reduction_factor`, none below `grace_period`. `max_steps`
+    defaults to the step limit that the run begins with.
+    """
+
+    grace_period: int = 1
+    reduction_factor: int = 3
+    max_steps: int | None = None
+
+    name = "hyperband"
+    least = {"grace_period": 1, "reduction_factor": 2, "max_steps": 1}  # noqa: RUF012
+
+
+class Brackets(Rule):
+    def __init__(self, grace_period: int, reduction_factor: int, max_steps: int) -> None:
+        self._factor = reduction_factor
+        depth = 0
+        while grace_period * reduction_factor ** (depth + 1) <= max_steps:
+            depth += 1
+        rungs = [round(max_steps / reduction_factor**halvings) for halvings in range(depth, 0, -1)]
+        self._cycle = [
+            (math.ceil((depth + 1) / (halvings + 1) * reduction_factor**halvings), rungs[depth - halvings :])
+            for halvings in range(depth, -1, -1)
+        ]
+        """Each bracket's number of trials, and its rungs."""
+        self._costs: dict[tuple[int, int], dict[int, float | None]] = defaultdict(dict)
+        """By a bracket's first trial and the rung, and then by trial."""
+
+    def _bracket(self, trial: int) -> tuple[range, list[int]]:
+        start = trial - trial % sum(size for size, _ in self._cycle)
+        for size, rungs in self._cycle:
+            if trial < start + size:
+                return range(start, start + size), rungs
+            start += size
+        raise AssertionError
+
+    def next_decision(self, trial: int, iteration: int) -> int | None:
+        return next((rung for rung in self._bracket(trial)[1] if rung > iteration), None)
+
+    def learn(self, trial: int, iteration: int, cost: float | None) -> None:
+        self._costs[self._bracket(trial)[0].start, iteration][trial] = cost
+
+    def forget(self, trial: int, iteration: int, cost: float | None) -> None:
+        del self._costs[self._bracket(trial)[0].start, iteration][trial]
+
+    def decide(self, trial: int, iteration: int, cost: float | None) -> Decision:
+        return Decision.PRUNE if cost is None else Decision.WAIT
+
+    def review(self, waiters: Sequence[Waiter], expected: Expectation) -> Iterator[tuple[int, Decision]]:
+        for members, group in groupby(waiters, lambda waiter: self._bracket(waiter.trial)[0]):
+            waiting = list(group)
+            rung = min(waiter.iteration for waiter in waiting)
+            if expected(members, rung):
+                continue
+            costs = self._costs[members.start, rung]
+            ranked = sorted((cost, trial) for trial, cost in costs.items() if cost is not None)
+            passing = {trial for _, trial in ranked[: math.ceil(len(costs) / self._factor)]}
+            for waiter in waiting:
+                if waiter.iteration == rung:
+                    yield waiter.trial, Decision.CONTINUE if waiter.trial in passing else Decision.PRUNE

@@ -1,0 +1,142 @@
+"""Population based training (Jaderberg et al., 2017), with truncation selection, in step.
+
+Trials meet at the same iteration, so a copy is compared fairly, and its history goes on without a gap.
+"""
+
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tune_magic.core import plain, quantities
+from tune_magic.core.distributions import Distribution, choice
+from tune_magic.core.points import bounds
+from tune_magic.core.policies import Copy, Decision, Expectation, Rule, SchedulerSettings, Waiter
+from tune_magic.core.sampling import sample, snap
+from tune_magic.core.space import Draw, Parameter, identity
+from tune_magic.core.spec import Spec
+
+_GENERATIONS = 10
+_INTERVAL_WITHOUT_LIMIT = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class PBT(SchedulerSettings):
+    """Every `interval` iterations, each trial in the worst `quantile` takes over the state of one in the best.
+
+    It then draws each hyperparameter in `mutate` anew, with `resample_probability`, or else multiplies it by one of
+    `factors`; a choice moves to a neighbour. `mutate` is a list of names, or a dictionary that gives each its own
+    range. `interval` defaults to a tenth of the step limit that the run begins with.
+    """
+
+    interval: int | None = None
+    mutate: Sequence[str] | Mapping[str, Any] | None = None
+    quantile: float = 0.25
+    resample_probability: float = 0.25
+    factors: tuple[float, ...] = (0.8, 1.2)
+
+    name = "pbt"
+    least = {"interval": 1}  # noqa: RUF012
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (quantities.is_finite(self.quantile) and 0 < self.quantile <= 0.5):
+            raise self.refusal("quantile", "above 0 and at most 0.5")
+        if not (quantities.is_finite(self.resample_probability) and 0 <= self.resample_probability <= 1):
+            raise self.refusal("resample_probability", "from 0 to 1")
+        factors = self.factors if isinstance(self.factors, list | tuple) else ()
+        if not factors or not all(quantities.is_finite(factor) and factor > 0 for factor in factors):
+            raise self.refusal("factors", "some numbers above 0, such as (0.8, 1.2)")
+        self.to_json()
+
+    def to_json(self) -> dict[str, Any]:
+        numbers = {"quantile": float(self.quantile), "resample_probability": float(self.resample_probability)}
+        return {**vars(self), **numbers, "factors": [*map(float, self.factors)], "mutate": self._ranges()}
+
+    def _ranges(self) -> dict[str, Any] | None:
+        """By name: a kind and its arguments, or None for the hyperparameter's own."""
+        given = [self.mutate] if isinstance(self.mutate, str) else self.mutate
+        if given is None:
+            return None
+        if not isinstance(given, Mapping | list | tuple | set) or not given or any(type(n) is not str for n in given):
+            raise self.refusal("mutate", "a list of hyperparameters' names, or a dictionary of their ranges")
+        if not isinstance(given, Mapping):
+            return dict.fromkeys(sorted(given))
+        ranges = {}
+        for name, value in given.items():
+            value = choice(value) if isinstance(value, list | tuple) else value
+            if not isinstance(value, Distribution) or not all(map(plain.is_plain, value.args)):
+                raise self.refusal("mutate", f"a dictionary with a distribution, or a list of plain values, for {name}")
+            ranges[name] = [value.kind, plain.encode(list(value.args))]
+        return ranges
+
+
+class Population(Rule):
+    needs_checkpoints = True
+
+    def __init__(self, spec: Spec, steps: int | None) -> None:
+        settings = self._settings = spec.settings.scheduler_settings
+        self._seed = spec.settings.seed
+        self._interval: int = settings["interval"] or (
+            max(1, steps // _GENERATIONS) if steps else _INTERVAL_WITHOUT_LIMIT
+        )
+        ranges = {name: given for name, given in (settings["mutate"] or {}).items() if given}
+        self._mutating = [
+            Parameter(p.name, ranges[p.name][0], tuple(plain.decode(ranges[p.name][1]))) if p.name in ranges else p
+            for p in spec.space.parameters
+            if p.name in spec.settings.mutating
+        ]
+
+    def next_decision(self, trial: int, iteration: int) -> int:
+        return iteration + self._interval - iteration % self._interval
+
+    def decide(self, trial: int, iteration: int, cost: float | None) -> Decision:
+        return Decision.WAIT
+
+    def review(self, waiters: Sequence[Waiter], expected: Expectation) -> Iterator[tuple[int, Decision | Copy]]:
+        iteration = min((waiter.iteration for waiter in waiters), default=0)
+        generation = [waiter for waiter in waiters if waiter.iteration == iteration]
+        if not generation or not all(waiter.stopped for waiter in generation) or expected(None, iteration):
+            return
+        ranked = sorted(generation, key=_rank)
+        count = min(math.ceil(len(ranked) * self._settings["quantile"]), len(ranked) // 2)
+        for place, waiter in enumerate(ranked):
+            better = [other for other in ranked[:count] if other.has_checkpoint and _rank(other) < _rank(waiter)]
+            if better and (place >= len(ranked) - count or waiter.cost is None):
+                generator = random.Random(f"{self._seed}/pbt/{iteration}/{waiter.trial}")
+                parent = generator.choice(better)
+                yield waiter.trial, Copy(parent.trial, self._explored(parent.draw, generator))
+            else:
+                yield waiter.trial, Decision.CONTINUE
+
+    def _explored(self, draw: Draw, generator: random.Random) -> Draw:
+        changed = dict(draw)
+        for parameter in self._mutating:
+            if generator.random() < self._settings["resample_probability"]:
+                changed[parameter.name] = sample(parameter, generator)
+            else:
+                changed[parameter.name] = self._perturbed(parameter, draw.get(parameter.name), generator)
+        return changed
+
+    def _perturbed(self, parameter: Parameter, value: Any, generator: random.Random) -> Any:
+        if parameter.kind in ("choice", "grid_search"):
+            options = [*map(identity, parameter.args)]
+            if identity(value) not in options:
+                return sample(parameter, generator)
+            at = options.index(identity(value))
+            return parameter.args[generator.choice([i for i in (at - 1, at + 1) if 0 <= i < len(options)] or [at])]
+        if not quantities.is_finite(value) or value == 0:  # No factor would move it.
+            return sample(parameter, generator)
+        moved = value * generator.choice(self._settings["factors"])
+        if parameter.kind == "pool":
+            return round(moved) if isinstance(value, int) else moved
+        lower, upper = bounds(parameter)
+        step = parameter.args[2] if parameter.kind.startswith("q") else int("int" in parameter.kind)
+        if 0 < abs(moved - value) < step:  # Rounding would undo it.
+            moved = value + math.copysign(step, moved - value)
+        return snap(parameter, min(max(moved, lower), upper))
+
+
+def _rank(waiter: Waiter) -> tuple[bool, float]:
+    return waiter.cost is None, waiter.cost or 0.0

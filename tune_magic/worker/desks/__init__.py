@@ -1,0 +1,1 @@
+"""Where searchers, the user's scheduler and callbacks run: in processes of their own, beside the runner."""

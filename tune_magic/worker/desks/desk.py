@@ -1,0 +1,148 @@
+"""Answering a run's consults with one role's policies."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tune_magic.core import points, results
+from tune_magic.core.advice import Advised, Brief, Consult, Role
+from tune_magic.core.digests import digest_text
+from tune_magic.core.distributions import Distribution
+from tune_magic.core.errors import TuneError
+from tune_magic.core.extensions import Callback, Policy, Scheduler, Searcher, TrialInfo
+from tune_magic.core.instructions import Row
+from tune_magic.core.ranking import cost
+from tune_magic.core.space import Draw
+from tune_magic.core.spec import Spec
+from tune_magic.core.trial import Mark, TrialRecord
+from tune_magic.worker import generators
+from tune_magic.worker.config import materialise
+from tune_magic.worker.desks import keeping
+from tune_magic.worker.desks.messages import SCHEDULER, SEARCH, Errand, callback_key
+
+_UNTOLD = Mark(False, 0, "")
+
+
+class Desk:
+    """`entry` and `namespace` are the run's stored code, loaded. A named searcher needs neither."""
+
+    def __init__(
+        self, role: Role, spec: Spec, entry: Mapping[str, Any], namespace: dict[str, Any], state: bytes | None
+    ) -> None:
+        self._spec, self._namespace, self._objects = spec, namespace, entry.get("objects", {})
+        given, saved = entry.get("policies", {}), keeping.unpack(state, namespace)
+        self._optuna = None
+        self._policies: dict[str, Policy] = {}
+        """By the key under which each one's attributes are stored."""
+        if role is Role.CALLBACKS:
+            self._policies = {key: given[callback_key(index)] for index, key in enumerate(spec.settings.callbacks)}
+        elif isinstance(own := given.get(SEARCH if role is Role.SEARCH else SCHEDULER), Policy):
+            self._policies = {type(own).__name__: own}
+        else:
+            from tune_magic.search.optuna_search import OptunaSearch
+
+            self._optuna = OptunaSearch(spec, own, saved)
+        self._facts = self._gather_facts()
+        for key, policy in self._policies.items():
+            vars(policy).update(self._facts)
+            self._seed("setup")
+            policy.setup()
+            prefix = f"{key}."
+            vars(policy).update({k.removeprefix(prefix): v for k, v in saved.items() if k.startswith(prefix)})
+        self._unsaved: set[str] = set()
+
+    def _gather_facts(self) -> dict[str, Any]:
+        settings = self._spec.settings
+        space = {
+            p.name: Distribution(p.kind, materialise(p.args, self._objects), p.name)
+            for p in self._spec.space.parameters
+            if p.kind not in ("grid_search", "sample_from")
+        }
+        return {"space": space, "metric": settings.metric, "mode": settings.mode, "seed": settings.seed}
+
+    def _seed(self, occasion: object) -> None:
+        """So that a policy that uses the global generators does the same with and without a crash."""
+        generators.seed(int(digest_text(f"{self._spec.settings.seed}/desk/{occasion}")[:8], 16))
+
+    def answer(self, errand: Errand) -> Advised:
+        consult = errand.consult
+        pruned: list[int] = []
+        if self._optuna:
+            self._optuna.learn(brief.trial for brief in consult.briefs)
+            suggestion = None if consult.suggest is None else self._optuna.suggest(consult.suggest)
+            values = self._optuna.state()
+        else:
+            infos = {brief.trial.id: self._describe(brief.trial) for brief in consult.briefs}
+            for brief in consult.briefs:
+                self._tell(brief, infos[brief.trial.id], errand.rows.get(brief.trial.id, []))
+            suggestion, pruned = self._ask(consult, infos)
+            values = {
+                f"{key}.{name}": value
+                for key, policy in self._policies.items()
+                for name, value in vars(policy).items()
+                if name not in self._facts or value is not self._facts[name]
+            }
+        state, left_out = keeping.pack(values, self._namespace)
+        notices = [_unsaved(name) for name in left_out if name not in self._unsaved]
+        self._unsaved.update(left_out)
+        return Advised(consult.role, consult.number, state, suggestion, pruned, notices)
+
+    def _describe(self, trial: TrialRecord) -> TrialInfo:
+        space, settings = self._spec.space, self._spec.settings
+
+        def as_reported(turned: float | None) -> float | None:
+            return turned if turned is None or settings.mode == "min" else -turned
+
+        return TrialInfo(
+            trial.id,
+            str(trial.state),
+            trial.reason,
+            materialise(space.config(trial.visible_draw(space)), self._objects),
+            trial.iteration,
+            results.last_result(trial),
+            as_reported(cost(trial.latest, settings)),
+            {iteration: as_reported(turned) for iteration, turned in trial.judged},
+            trial.error,
+        )
+
+    def _tell(self, brief: Brief, info: TrialInfo, rows: list[Row]) -> None:
+        before, after = brief.before or _UNTOLD, brief.after
+        for policy in self._policies.values():
+            if after.started and not before.started:
+                self._seed((info.id, "start"))
+                policy.on_trial_start(info)
+            for row in rows:
+                assert isinstance(policy, Callback) and row.timing
+                automatic = results.of_row(row.iteration, row.timing) | {"trial_id": info.id}
+                policy.on_result(info, results.combined(row.metrics, automatic))
+            if after.ending and after.ending != before.ending:
+                self._seed((info.id, "end"))
+                policy.on_trial_end(info)
+
+    def _ask(self, consult: Consult, infos: dict[int, TrialInfo]) -> tuple[Draw | None, list[int]]:
+        policies = list(self._policies.values())
+        for policy in policies if consult.ending else ():
+            assert isinstance(policy, Callback)
+            policy.on_experiment_end(list(infos.values()))
+        suggestion = None if consult.suggest is None else self._suggest(policies[0], consult.suggest)
+        return suggestion, [index for index in consult.decide if self._prunes(policies[0], infos[index])]
+
+    def _suggest(self, searcher: Policy, trial: int) -> Draw | None:
+        assert isinstance(searcher, Searcher)
+        self._seed(trial)
+        config = searcher.suggest(trial)
+        what = f"What {type(searcher).__name__}.suggest returned"
+        return None if config is None else points.to_draw(config, self._spec.space, self._objects, what)
+
+    def _prunes(self, scheduler: Policy, trial: TrialInfo) -> bool:
+        assert isinstance(scheduler, Scheduler)
+        self._seed((trial.id, trial.iteration))
+        decision: object = scheduler.decide(trial)
+        if not isinstance(decision, str) or decision.lower() not in ("continue", "prune"):
+            raise TuneError(f"{type(scheduler).__name__}.decide must return 'continue' or 'prune', not {decision!r}.")
+        return decision.lower() == "prune"
+
+
+def _unsaved(name: str) -> str:
+    owner, _, attribute = name.rpartition(".")
+    what = f"{owner.partition('#')[0]}.{attribute}" if owner else f"The {attribute}"
+    return f"{what} cannot be pickled, so after an interruption it is as it was made, or as setup() leaves it."

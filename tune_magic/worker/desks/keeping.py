@@ -1,0 +1,31 @@
+"""A desk's state as bytes, and back. The user's classes go by name, so that an update to their code takes effect."""
+
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tune_magic.packing import archive
+from tune_magic.packing.archive import Archive
+from tune_magic.packing.pickler import Scope
+from tune_magic.worker import contents
+
+
+def pack(values: dict[str, Any], namespace: dict[str, Any]) -> tuple[bytes, list[str]]:
+    """Also returns the names of the values that cannot be pickled."""
+    definitions = contents.definitions_in(namespace)
+    stream, left_out = contents.dump_what_can_be(values, contents.by_name(namespace, definitions))
+    sections = {"values": stream}
+    if stream.uses_namespace:
+        sections["support"], _ = contents.dump_what_can_be(definitions, Scope([namespace]))
+    return b"".join(archive.pack(sections, {}, share_from=sys.maxsize).file.chunks), left_out
+
+
+def unpack(state: bytes | None, namespace: dict[str, Any]) -> dict[str, Any]:
+    if state is None:
+        return {}
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(state)
+        file.flush()
+        stored = Archive(Path(file.name), Path)
+    return contents.resume(stored, namespace, contents.definitions_in(namespace))
