@@ -189,6 +189,42 @@ def test_ray_trains_spellings_report_where_ray_routes_them_and_otherwise_fail(no
     assert column(failed, "routed") == [1]
 
 
+@pytest.mark.slow
+def test_the_first_version_of_ray_train_reports_and_checkpoints(notebook):
+    demo = finish(
+        notebook,
+        "--fresh-process",
+        """
+        import os, tempfile
+        os.environ["RAY_TRAIN_V2_ENABLED"] = "0"
+        from ray import train
+        with tempfile.TemporaryDirectory() as folder:
+            train.report({"name": train.get_context().get_experiment_name()}, checkpoint=train.Checkpoint(folder))
+        train.report({"found": train.get_checkpoint() is not None})
+        """,
+    )
+
+    assert (column(demo, "name"), column(demo, "found")) == (["demo", None], [None, True])
+
+
+@pytest.mark.slow
+def test_a_trial_fails_as_it_imports_a_ray_tune_that_would_drop_its_reports(notebook):
+    failed = start(
+        notebook,
+        "--fresh-process",
+        """
+        import importlib, sys
+        importlib.import_module("ray.tune")
+        sys.modules["ray.train._internal.session"].get_session = lambda: None
+        del sys.modules["ray.tune"]
+        importlib.import_module("ray.tune").report({"lost": 1})
+        """,
+    )
+
+    with pytest.raises(tune.ExperimentFailed, match=r"ray\.tune\.report no longer goes through"):
+        failed.wait()
+
+
 def test_a_ray_that_no_longer_routes_reports_is_refused(monkeypatch):
     holder = sys.modules["ray.train._internal.session"]
     monkeypatch.setattr(holder, "get_session", lambda: None)

@@ -14,4 +14,4 @@ def adapt(trainable: Any, space: Any, options: Mapping[str, Any]) -> tuple[Any, 
         return trainable, space, options
     from tune_magic.compat.declaration import translate
 
-    return translate(trainable, space, dict(options))
+    return translate(trainable, space, options)

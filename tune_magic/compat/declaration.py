@@ -1,11 +1,24 @@
 """Translating a declaration that may hold anything of Ray Tune's."""
 
 import types
+from collections.abc import Mapping
 from typing import Any
 
 from ray import tune
 
-from tune_magic.compat import resources, rllib, spaces, spellings, stoppers, trainables, wrappers
+from tune_magic.compat import (
+    callbacks,
+    resources,
+    rllib,
+    schedulers,
+    searchers,
+    spaces,
+    spellings,
+    stoppers,
+    trainables,
+    wrappers,
+)
+from tune_magic.compat.options import Options
 from tune_magic.core.errors import DeclarationError
 from tune_magic.packing import bytecode
 from tune_magic.worker.trainable import Trainable, overrides
@@ -13,13 +26,19 @@ from tune_magic.worker.trainable import Trainable, overrides
 _AMOUNTS = ("cpus", "gpus", "memory", "resources")
 
 
-def translate(trainable: Any, space: Any, options: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+def translate(trainable: Any, space: Any, given: Mapping[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    options = Options(given)
     if "resources" in options:
         options["resources"] = resources.from_ray(options["resources"])
     stoppers.translate(options)
     if trainable is not None:
         trainable, space = _trainable(trainable, space, options)
-    return trainable, spaces.translate(space), options
+    if "callbacks" in options:
+        options["callbacks"] = [callbacks.translate(callback) for callback in options["callbacks"]]
+    searchers.take_settings(options)
+    space = schedulers.translate(options, spaces.translate(space), is_cell=trainable is None)
+    options.settle_objective()
+    return trainable, searchers.translate(options, space, is_cell=trainable is None), options
 
 
 def _trainable(given: Any, space: Any, options: dict[str, Any]) -> tuple[Any, Any]:

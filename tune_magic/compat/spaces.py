@@ -9,6 +9,7 @@ from tune_magic.core import limits, plain
 from tune_magic.core.distributions import CONSTRUCTORS, Distribution
 from tune_magic.core.errors import DeclarationError
 
+MISSING: Any = object()
 _Path = tuple[str, ...]
 _RANGES: dict[tuple[type, type | None], str] = {
     (sample.Float, sample.Uniform): "uniform",
@@ -100,3 +101,20 @@ def _holds_grid(value: Any, depth: int = 0) -> bool:
         return True
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
     return depth < limits.NESTING and any(_holds_grid(item, depth + 1) for item in items)
+
+
+def is_drawn(entry: Any) -> bool:
+    return isinstance(entry, Distribution) or (isinstance(entry, dict) and set(entry) == {"grid_search"})
+
+
+def with_entry(space: Mapping[Any, Any], name: str, make: Callable[[Any], Any]) -> dict[Any, Any]:
+    """A copy in which the entry at a path such as `optimizer/lr` is made from the one there, or from `MISSING`."""
+    keys = {str(key): key for key in space}
+    first, _, rest = (name, "", "") if name in keys else name.partition("/")
+    key = keys.get(first, first)
+    held = space.get(key, MISSING)
+    if not rest:
+        return {**space, key: make(held)}
+    if held is not MISSING and (is_drawn(held) or not isinstance(held, Mapping)):
+        raise DeclarationError(f"There is no place for {name} in the space, where {first} is not a dictionary.")
+    return {**space, key: with_entry({} if held is MISSING else held, rest, make)}

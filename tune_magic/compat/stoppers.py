@@ -6,9 +6,9 @@ from typing import Any
 from ray.tune import stopper as rays
 
 from tune_magic.compat import session
+from tune_magic.compat.options import Options
 from tune_magic.compat.private import private
 from tune_magic.core.errors import DeclarationError
-from tune_magic.core.options import OPTIONS
 from tune_magic.packing import bytecode
 from tune_magic.worker import api
 
@@ -27,7 +27,7 @@ class Stoppers:
         return any(stopper(trial_id, whole) for stopper in self._stoppers)
 
 
-def translate(options: dict[str, Any]) -> None:
+def translate(options: Options) -> None:
     if not isinstance(options.get("stop"), rays.Stopper):
         return
     todo, left = [options.pop("stop")], []
@@ -36,9 +36,9 @@ def translate(options: dict[str, Any]) -> None:
         if kind is rays.CombinedStopper:
             todo += private(stopper, "_stoppers")
         elif kind is rays.MaximumIterationStopper:
-            tighten(options, "steps", private(stopper, "_max_iter"), "MaximumIterationStopper's max_iter")
+            options.limit("steps", private(stopper, "_max_iter"), "the max_iter of MaximumIterationStopper")
         elif kind is rays.TimeoutStopper:
-            tighten(options, "time_budget", private(stopper, "_timeout_seconds"), "TimeoutStopper's timeout")
+            options.limit("time_budget", private(stopper, "_timeout_seconds"), "the timeout of TimeoutStopper")
         elif _may_stop_all(kind):
             raise DeclarationError(
                 f"The stopper {kind.__name__} has a stop_all that may end the whole experiment, and here a stopper "
@@ -48,12 +48,6 @@ def translate(options: dict[str, Any]) -> None:
             left.append(stopper)
     if left:
         options["stop"] = Stoppers(left)
-
-
-def tighten(options: dict[str, Any], name: str, value: Any, spelling: str) -> None:
-    """In Ray Tune every limit holds, so the lowest is the one that counts."""
-    limit = OPTIONS[name].read(value, spelling)
-    options[name] = min(limit, options.get(name, limit))
 
 
 def _may_stop_all(kind: Any) -> bool:

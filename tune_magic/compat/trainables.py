@@ -10,15 +10,14 @@ from typing import Any, ClassVar
 from ray import tune
 
 from tune_magic.compat import resources, session
+from tune_magic.compat.options import UNNAMED_METRIC
 from tune_magic.compat.private import private, unsupported_ray
 from tune_magic.core.errors import DeclarationError, TuneError
 from tune_magic.core.resources import Request
 from tune_magic.worker import api
 from tune_magic.worker.trainable import PARTS, SizedFunction, Trainable
 
-UNNAMED_METRIC = "_metric"
-"""What Ray Tune calls a number that is returned or yielded on its own."""
-AUTOMATIC = frozenset({
+_AUTOMATIC = frozenset({
     "config", "date", "timestamp", "pid", "hostname", "node_ip", "trial_id", "time_this_iter_s", "time_total_s",
     "time_since_restore", "iterations_since_restore", "timesteps_since_restore",
 })  # fmt: skip
@@ -97,7 +96,7 @@ class ClassTrainable(Trainable):
         del inner._setup_logdir, inner.setup
 
     def step(self) -> dict[str, Any]:
-        result = {name: value for name, value in self._inner.train().items() if name not in AUTOMATIC}
+        result = {name: value for name, value in self._inner.train().items() if name not in _AUTOMATIC}
         if not result.get("done"):
             result.pop("done", None)
         return session.to_row(result, api.current_session("report"))

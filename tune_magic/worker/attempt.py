@@ -77,6 +77,7 @@ def _run(session: Session, world: World, scratch: Path) -> ev.AttemptEvent:
     values = Values(spec.space, assignment.draw, entry["objects"], seed_for)
     session.config = values.fill(spec.space.template)
     if values.computed:
+        ray_tune.drop_unset(session.config)
         session.send(ev.Configured, values.computed, [])
     session.stop_function, trainable = entry["stop"], entry["trainable"]
     if assignment.request is None:

@@ -54,6 +54,23 @@ def is_checkpoint(value: Any) -> bool:
     return any(base.__name__ == "Checkpoint" and base.__module__.startswith("ray.") for base in type(value).__mro__)
 
 
+class Unset:
+    """Holds the place of a value that a searcher with a conditional space did not choose for this trial."""
+
+    def __repr__(self) -> str:
+        return "unset"
+
+
+def drop_unset(config: dict[Any, Any]) -> None:
+    for key, value in list(config.items()):
+        if isinstance(value, Unset):
+            del config[key]
+        elif type(value) is dict and value:
+            drop_unset(value)
+            if not value:
+                del config[key]
+
+
 def _loaded(name: str) -> None:
     getattr(importlib.import_module(_BRIDGE), _WHEN_LOADED[name])()
 

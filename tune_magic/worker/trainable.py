@@ -68,7 +68,9 @@ class SizedFunction(Trainable):
     function: ClassVar[Any]
 
     def step(self) -> None:
-        raise AssertionError("The function is called in place of any step.")
+        raise AssertionError("The function is called in place of these methods, and reports its own checkpoints.")
+
+    save_checkpoint = load_checkpoint = step  # type: ignore[assignment]
 
 
 def overrides(cls: type[Trainable], method: str) -> bool:
