@@ -59,6 +59,7 @@ def test_parameters_and_resources_are_each_compared_for_what_they_are(notebook):
 SCRIPT = """
     import functools, numpy as np, tune_magic
     from ray import tune
+    from ray.tune.search.optuna import OptunaSearch
     from ray.tune.stopper import TrialPlateauStopper
     from tune_magic.client.api import declare
 
@@ -76,6 +77,14 @@ SCRIPT = """
             trainable = tune.with_resources(tune.with_parameters(inner, a=np.ones(3), b={"x", "y"}, c=len), asked)
             declared = declare(trainable, space, "demo", {"stop": TrialPlateauStopper("x")})
             print(declared._capture.program.fingerprints, declared._space.to_json(), declared._settings.resources)
+    pbt = tune.schedulers.PopulationBasedTraining(
+        "training_iteration", "x", "max", 2, 0,
+        hyperparam_mutations={"u": lambda: np.random.rand(), "v": tune.qrandn(0, 1, 1)}
+    )
+    searcher = OptunaSearch({"a": tune.uniform(0, 1), "b": tune.choice("pq")}, "x", "max", [{"a": 0.5, "b": "p"}])
+    for policies in ({"scheduler": pbt, "callbacks": tune.Callback()}, {"search": searcher}):
+        declared = declare(print, {"u": 1}, "demo", policies)
+        print(declared._capture.program.fingerprints, declared._space.to_json(), declared._settings)
 """
 
 
@@ -91,7 +100,7 @@ def test_another_process_finds_nothing_changed():
     ]
     first, second = (process.communicate()[0] for process in started)
 
-    assert len(set(first.splitlines())) == 6
+    assert len(set(first.splitlines())) == 8
     assert first == second
 
 
@@ -150,6 +159,14 @@ def test_what_cannot_be_honoured_is_refused():
     def train(config, data=None):
         pass
 
+    class Mixed(tune.Trainable):
+        @classmethod
+        def default_resource_request(cls, config):
+            return ray.tune.PlacementGroupFactory([{"CPU": 1}])
+
+        def step(self):
+            return {}
+
     with_data = ray.tune.with_parameters(train, data=np.ones(3))
 
     @functools.wraps(with_data)
@@ -160,6 +177,8 @@ def test_what_cannot_be_honoured_is_refused():
         tune.run(decorated)
     with pytest.raises(tune.DeclarationError, match=r"train must take \(config, labels\)"):
         tune.run(ray.tune.with_parameters(train, labels=1))
+    with pytest.raises(tune.DeclarationError, match=r"asks with tune_magic\.PlacementGroupFactory, not Ray Tune's"):
+        tune.run(Mixed, steps=1)
     with pytest.raises(tune.DeclarationError, match="Leave out lifetime"):
         tune.run(train, resources=ray.tune.PlacementGroupFactory([{"CPU": 1}], lifetime="detached"))
     with pytest.raises(tune.DeclarationError, match=r"Remove resources from this call.* del train\._resources"):

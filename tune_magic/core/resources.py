@@ -59,6 +59,8 @@ def to_request(value: Any) -> Request:
     if isinstance(value, Mapping):
         names = {_STANDARD.get(str(name).lower()) for name in value}
         return Request([value if "CPU" in names else {"CPU": 1, **value}])
+    if type(value).__name__ == PlacementGroupFactory.__name__:
+        raise DeclarationError("A tune_magic.Trainable asks with tune_magic.PlacementGroupFactory, not Ray Tune's.")
     raise DeclarationError(
         "Resources must be a dictionary such as {'cpu': 2, 'gpu': 1}, or a tune.PlacementGroupFactory, "
         f"not {value!r}."
