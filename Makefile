@@ -5,7 +5,7 @@ KILLS ?= 100
 MINUTES ?= 30
 BIN := $(VENV)/bin
 
-.PHONY: lab test test-slow test-torch test-rllib simulate chaos lint panel notebooks
+.PHONY: lab test test-slow test-torch test-rllib simulate chaos bench-search lint panel notebooks
 
 lab: $(VENV)/.tutorials
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS) notebooks/01_quickstart.ipynb
@@ -27,6 +27,9 @@ simulate: $(VENV)/.test
 
 chaos: $(VENV)/.test
 	$(BIN)/python -m tests.support.chaos --kills $(KILLS) --minutes $(MINUTES)
+
+bench-search: $(VENV)/.test
+	$(BIN)/python benchmarks/search.py
 
 lint: $(VENV)/.test $(VENV)/.lint labextension/node_modules
 	$(BIN)/ruff check .

@@ -205,7 +205,6 @@ def test_a_gigabyte_checkpoint_goes_both_ways_in_bounded_memory(far_node, cluste
     assert history.digest[0] == history.digest[1]
     assert (trial.checkpoints[0].path / "nested" / "weights").stat().st_size == 10**9
     peaks = trial.last_result["peak"], peak_memory(processes.runner(cluster.address).pid)
-    print("peak memory of the worker and the runner:", peaks)  # docs/clusters.md quotes this.
     assert max(peaks) < 500e6
     (trial.checkpoints[0].path / "nested" / "weights").unlink()
 

@@ -48,6 +48,10 @@ class RunRecord:
     finished: float | None = None
     cluster: str | None = None
     """For display only."""
+    capacity: dict[str, float] = field(default_factory=dict)
+    """What that cluster has in all of the resources that trials ask for."""
+    interpreter: str | None = None
+    """The Python that last ran it, for resuming from outside a kernel."""
     objective_seen: bool = False
     overruled: bool = False
     """The user resumed after a halt, so the early checks stay quiet until the next update."""

@@ -1,6 +1,7 @@
 """An experiment in a runner's hands: the state machines of its live runs, and the writer of its folder."""
 
 import socket
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -62,13 +63,15 @@ class Hosted:
                 with database.reporting_damage(self.folder):
                     live = self._host(record, self.writer.tables.trials(number), environment)
             live.runner.handle(ev.Adopted(cluster), self._clock())
+        if cluster:
+            live.runner.run.interpreter = sys.executable
         if cluster and environment != live.job.context.environment:
             live.job.context = replace(live.job.context, environment=environment)
         return live
 
     def create(self, record: RunRecord, cluster: str, environment: dict[str, str]) -> LiveRun:
         live = self._host(record, [], environment)
-        live.runner.ledger.changes.spec = True
+        live.runner.ledger.changes.spec, record.interpreter = True, sys.executable
         live.runner.handle(ev.Adopted(cluster), self._clock())
         return live
 
