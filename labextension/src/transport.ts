@@ -1,27 +1,28 @@
 /** All that the view knows about where its data comes from and where its clicks go. */
 
-import type { Action, View } from "./types";
+import type { Command, Query, View } from "./types";
 
 export interface Reading {
   /** The last view that could be read. */
   view: View | null;
-  /** Why the latest read failed, if it did. */
+  /** Why the source cannot be read or reached, while that is so. The view then disables its buttons. */
   error: string | null;
+  /** When `view` was last known to be true, in milliseconds since 1970. Set together with `error`. */
+  since: number | null;
 }
-
-export interface Target {
-  name: string;
-  run: number;
-  trial: number | null;
-}
-
-export type Command = ({ type: "act"; action: Action } & Target) | { type: "page"; offset: number };
 
 /** `waiting` is not final: the command may still be carried out, and then a final answer follows. */
-export type Answer = { status: "done" } | { status: "failed" | "waiting"; message: string };
+export interface Answer {
+  status: "done" | "failed" | "waiting";
+  message: string;
+}
 
 export interface Transport {
   /** Calls `listener` now, and with every later reading. */
   watch(listener: (reading: Reading) => void): void;
+  /** From now on, read with this query. The first reading comes at once. */
+  ask(query: Query): void;
   send(command: Command, onAnswer: (answer: Answer) => void): void;
+  /** Read now. Only where updates may fail to arrive by themselves: the view then shows a Refresh button. */
+  refresh?: () => void;
 }

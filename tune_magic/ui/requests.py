@@ -1,0 +1,64 @@
+"""Checking what a browser sends, over a widget's comm or a route alike."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, cast, get_args
+
+from tune_magic.core.errors import TuneError
+from tune_magic.core.trial import TrialState
+from tune_magic.ui.view import Action, ChartKind, Command, Query
+
+_Check = Callable[[Any], bool]
+_MOST_ITEMS = 10_000
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and 0 <= value < 2**31
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and len(value) <= _MOST_ITEMS
+
+
+def _or_none(check: _Check) -> _Check:
+    return lambda value: value is None or check(value)
+
+
+def _list_of(check: _Check) -> _Check:
+    return lambda value: isinstance(value, list) and len(value) <= _MOST_ITEMS and all(map(check, value))
+
+
+_QUERY: dict[str, _Check] = {
+    "run": _or_none(_is_count),
+    "offset": _is_count,
+    "sort": _or_none(_is_text),
+    "descending": lambda value: isinstance(value, bool),
+    "states": _list_of(lambda state: state in tuple(TrialState)),
+    "text": _is_text,
+    "chart": _or_none(lambda kind: kind in get_args(ChartKind)),
+    "metric": _or_none(_is_text),
+    "selected": _list_of(_is_count),
+    "opened": _or_none(_is_count),
+}
+_COMMAND: dict[str, _Check] = {
+    "action": lambda action: action in get_args(Action),
+    "name": _is_text,
+    "trials": _or_none(lambda trials: trials and _list_of(_is_count)(trials)),
+    **dict.fromkeys(("run", "samples", "steps", "concurrency"), _is_count),
+}
+
+
+def _checked(given: Any, checks: Mapping[str, _Check], required: tuple[str, ...] = ()) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        raise TuneError("A request must be a JSON object.")
+    for name in (*required, *given):
+        if name not in checks or name not in given or not checks[name](given[name]):
+            raise TuneError(f"The request has no usable {name!r:.40}. If tune_magic was upgraded, reload the page.")
+    return given
+
+
+def read_query(given: Any) -> Query:
+    return cast(Query, _checked(given, _QUERY))
+
+
+def read_command(given: Any) -> Command:
+    return cast(Command, _checked(given, _COMMAND, required=("action", "name", "run")))
