@@ -1,6 +1,30 @@
-/** What a panel shows. These mirror `tune_magic/ui/view.py`. */
+/** What a panel asks for, shows and sends. These mirror `tune_magic/ui/view.py`, which explains each field. */
 
-export type Action = "pause" | "resume" | "kill";
+export type Action = "pause" | "resume" | "kill" | "retry" | "extend" | "delete";
+export type ChartKind = "curves" | "progress" | "parallel" | "importance" | "timeline";
+
+export interface Query {
+  run?: number | null;
+  offset?: number;
+  sort?: string | null;
+  descending?: boolean;
+  states?: string[];
+  text?: string;
+  chart?: ChartKind | null;
+  metric?: string | null;
+  selected?: number[];
+  opened?: number | null;
+}
+
+export interface Command {
+  action: Action;
+  name: string;
+  run: number;
+  trials?: number[] | null;
+  samples?: number;
+  steps?: number;
+  concurrency?: number;
+}
 
 export interface TrialRow {
   id: number;
@@ -9,11 +33,32 @@ export interface TrialRow {
   iteration: number;
   config: Record<string, string>;
   metrics: Record<string, string>;
-  /** The user's own line and the exception, then a blank line, then the traceback. */
   error: string | null;
-  /** For a trial with a worker set: its counts, and then the causes of its latest restarts. */
   workers: string[];
   actions: Action[];
+}
+
+export interface TrialEvent {
+  time: number;
+  kind: string;
+  text: string;
+  node: string | null;
+}
+
+export interface StoredCheckpoint {
+  iteration: number;
+  size: string;
+  path: string;
+  best: boolean;
+}
+
+export interface TrialDetail {
+  row: TrialRow;
+  source: string;
+  traceback: string | null;
+  log: string;
+  events: TrialEvent[];
+  checkpoints: StoredCheckpoint[];
 }
 
 export interface Notice {
@@ -21,13 +66,88 @@ export interface Notice {
   text: string;
 }
 
+export interface Curve {
+  trial: number;
+  state: string;
+  points: [iteration: number, value: number | null][];
+}
+
+export interface Curves {
+  kind: "curves";
+  note: string;
+  metric: string | null;
+  choices: string[];
+  lines: Curve[];
+}
+
+export interface Dot {
+  trial: number;
+  state: string;
+  seconds: number;
+  value: number;
+}
+
+export interface Progress {
+  kind: "progress";
+  note: string;
+  dots: Dot[];
+  records: Dot[];
+}
+
+export interface Axis {
+  name: string;
+  scale: "linear" | "log" | "categorical";
+  labels: string[];
+}
+
+export interface Strand {
+  trial: number;
+  state: string;
+  values: (number | null)[];
+}
+
+export interface Parallel {
+  kind: "parallel";
+  note: string;
+  axes: Axis[];
+  lines: Strand[];
+}
+
+export interface Importance {
+  kind: "importance";
+  note: string;
+  shares: [name: string, share: number][];
+}
+
+export interface Bar {
+  trial: number;
+  node: string;
+  start: number;
+  end: number;
+  ending: string;
+  text: string;
+}
+
+export interface Copying {
+  seconds: number;
+  parent: number;
+  trial: number;
+}
+
+export interface Timeline {
+  kind: "timeline";
+  note: string;
+  bars: Bar[];
+  copies: Copying[];
+}
+
+export type Chart = Curves | Progress | Parallel | Importance | Timeline;
+
 export interface Summary {
   name: string;
   run: number;
-  /** An experiment state, or UNREADABLE for a folder that cannot be opened. */
   state: string;
   reason: string;
-  /** Planned trials. Those not drawn yet are not in `counts`. */
   total: number;
   counts: Record<string, number>;
   metric: string | null;
@@ -38,18 +158,25 @@ export interface Summary {
 
 export interface Snapshot extends Summary {
   kind: "experiment";
+  runs: [run: number, state: string][];
+  best_source: string | null;
   cluster: string | null;
+  use: string | null;
+  samples: number;
   steps: number | null;
-  /** Whole seconds of running time. */
+  concurrency: number | null;
   elapsed: number;
+  remaining: number | null;
   notices: Notice[];
   parameters: string[];
-  /** Column order; the objective comes first. */
   metrics: string[];
-  /** One page, by id. */
   trials: TrialRow[];
+  matching: number;
+  filter_problem: string | null;
   offset: number;
   page_size: number;
+  chart: Chart | null;
+  opened: TrialDetail | null;
 }
 
 export interface Listing {
