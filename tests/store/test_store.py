@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.specs import make_run
+from tests.support.stored import Idle
 from tune_magic.client import routing
 from tune_magic.core import events as ev
 from tune_magic.core.errors import TuneError
@@ -21,14 +22,6 @@ from tune_magic.store.lock import Locked, holder_of
 from tune_magic.store.reader import view_run
 from tune_magic.store.shortage import Shortage
 from tune_magic.store.writer import Writer
-
-
-class Idle:
-    def apply(self, job, instructions):
-        pass
-
-    def dismiss(self, job):
-        pass
 
 
 @pytest.fixture

@@ -9,7 +9,12 @@ from tests.support.waiting import gate, states, until
 from tune_magic.client import routing
 from tune_magic.link import calls
 from tune_magic.packing.archive import Archive
-from tune_magic.ui.snapshot import PAGE_SIZE, ExperimentSource, StoreSource, show
+from tune_magic.ui.rows import show
+from tune_magic.ui.snapshot import ExperimentSource, StoreSource
+
+
+def command(action, **more):
+    return {"action": action, "name": "train", "run": 1, **more}
 
 
 def test_a_snapshot_is_json_with_the_objective_first_and_the_buttons_that_apply(tmp_path):
@@ -23,46 +28,65 @@ def test_a_snapshot_is_json_with_the_objective_first_and_the_buttons_that_apply(
     source = ExperimentSource(experiment._handle)
     until(lambda: experiment.trials[2].last_result)
 
-    view = json.loads(json.dumps(source.read(0), allow_nan=False))
+    view = json.loads(json.dumps(source.read({}), allow_nan=False))
 
     assert (view["name"], view["run"], view["state"], view["total"], view["steps"]) == ("train", 1, "RUNNING", 4, 5)
     assert view["counts"] == {"DONE": 1, "FAILED": 1, "RUNNING": 1, "PENDING": 1}
-    assert (view["parameters"], view["metrics"], view["actions"]) == (["x"], ["score", "other"], ["pause", "kill"])
+    assert (view["parameters"], view["metrics"], view["actions"]) == (
+        ["x"],
+        ["score", "other"],
+        ["pause", "kill", "retry", "extend", "delete"],
+    )
     assert (view["best"]["id"], view["best"]["metrics"]) == (2, {"score": "0.5"})
     done, failed, _, pending = view["trials"]
     assert (done["config"], done["metrics"]) == ({"x": "3"}, {"score": "0.3333", "other": "nan"})
     assert "ZeroDivisionError" in failed["error"]
     assert pending["reason"] == "waiting its turn: the concurrency limit is 1"
-    assert [row["actions"] for row in view["trials"]] == [[], ["resume"], ["pause", "kill"], ["pause", "kill"]]
+    assert [row["actions"] for row in view["trials"]] == [[], ["resume", "retry"], ["pause", "kill"], ["pause", "kill"]]
 
-    source.act("pause", "train", 1, 2)
-    assert source.read(0)["trials"][2]["actions"] == ["resume", "kill"]
-    source.act("kill", "train", 1, None)
-    assert (source.read(0)["state"], source.read(0)["actions"]) == ("DONE", ["resume"])
+    assert view["use"] == "1 of 4 CPU"
+    assert source.act(command("pause", trials=[2])) == "Paused trial 2."
+    assert source.read({})["trials"][2]["actions"] == ["resume", "kill"]
+    assert source.act(command("kill", trials=[0, 1, 3])) == "Killed trial 3."
+    with pytest.raises(tune.TuneError, match="nothing to retry among the selected"):
+        source.act(command("retry", trials=[0, 3]))
+    source.act(command("kill"))
+    assert (source.read({})["state"], source.read({})["actions"][0]) == ("DONE", "resume")
 
 
-def test_trials_come_a_page_at_a_time():
-    experiment = tune.run(lambda config: None, samples=PAGE_SIZE + 1).wait()
-    source = ExperimentSource(experiment._handle)
+def test_a_run_can_be_grown_given_another_concurrency_and_deleted_from_the_panel(store, tmp_path):
+    def train(config):
+        gate(config["door"])
 
-    pages = [[row["id"] for row in source.read(offset)["trials"]] for offset in (-1, PAGE_SIZE, 1000)]
+    space = {"x": tune.uniform(0, 1), "door": str(tmp_path / "door")}
+    first = tune.run(train, space, samples=2, concurrency=1)
+    source = ExperimentSource(first._handle)
 
-    assert pages == [list(range(PAGE_SIZE)), [PAGE_SIZE], [PAGE_SIZE]]
-    assert source.read(0)["actions"] == []
+    assert source.act(command("extend", samples=3, concurrency=0)) == "Set samples to 3 and concurrency to no limit."
+    until(lambda: states(first) == ["RUNNING"] * 3)
+    (tmp_path / "door").touch()
+    first.wait()
+    tune.run(train, space, samples=1, new=True).wait()
+    assert (source.read({})["runs"], source.read({"run": 2})["total"]) == ([(1, "DONE"), (2, "DONE")], 1)
+
+    assert source.act(command("delete", run=2)) == "Deleted run 2 of train."
+    assert source.read({})["runs"] == [(1, "DONE")]
+    source.act(command("delete"))
+    assert list(store.iterdir()) == []
 
 
 def test_one_unreadable_experiment_does_not_spoil_the_listing(store):
-    assert StoreSource(store).read(0)["experiments"] == []
+    assert StoreSource(store).read({})["experiments"] == []
     assert not store.exists()
     tune.run(lambda config: None, name="good").wait()
     (store / "bad").mkdir()
     (store / "bad" / "experiment.db").write_bytes(b"not a database" * 100)
 
-    bad, good = StoreSource(store).read(0)["experiments"]
+    bad, good = StoreSource(store).read({})["experiments"]
 
     assert (bad["state"], bad["actions"], good["state"]) == ("UNREADABLE", [], "DONE")
     with pytest.raises(tune.TuneError, match="no experiment named"):
-        StoreSource(store).act("kill", "../good", 1, None)
+        StoreSource(store).act(command("kill", name="../good"))
 
 
 def test_listing_and_viewing_never_unpickle_or_start_anything(notebook, tmp_path, monkeypatch):

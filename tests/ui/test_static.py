@@ -76,11 +76,6 @@ def test_trials_that_failed_alike_share_one_error(render):
     assert shown.count("Cell line 7") == 1
 
 
-def test_only_the_html_holds_the_traceback():
-    assert "_assert_all_finite" in to_html(snapshot()).partition("<details>")[2]
-    assert "_assert_all_finite" not in to_text(snapshot())
-
-
 @both_forms
 def test_trials_beyond_the_page_are_counted(render):
     assert "Showing 20 of 45 trials." in render(page_of_many(0))

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import os
 import time
 import uuid
 from collections.abc import Generator, Mapping
@@ -21,6 +22,7 @@ from tune_magic.store.layout import Folder
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.figure import Figure
 
 
 class Experiment:
@@ -100,6 +102,17 @@ class Experiment:
 
         with self._handle.view() as view:
             return frames.history(view, automatic)
+
+    def to_csv(self, path: "str | os.PathLike[str] | None" = None, *, history: bool = False) -> str | None:
+        """Write `results()`, or `history()`, so that a spreadsheet runs none of it. With no path, returns the text."""
+        from tune_magic.client import frames
+
+        return frames.to_csv(self.history() if history else self.results(), path)
+
+    def plot(self, kind: str = "curves", *, metric: str | None = None, ax: Any = None) -> "Figure":
+        """A Matplotlib figure of the learning `curves`, the best value's `progress`, or parameter `importance`."""
+        figure: Figure = importlib.import_module("tune_magic.ui.plots").plot(self._handle, kind, metric, ax)
+        return figure
 
     def logs(self) -> str:
         """What its searcher, scheduler and callbacks printed."""

@@ -1,5 +1,8 @@
 """A run's results as pandas frames."""
 
+import csv
+import os
+import unicodedata
 from typing import Any
 
 import pandas
@@ -54,3 +57,16 @@ def history(view: RunView, automatic: bool) -> pandas.DataFrame:
     ]
     frame = pandas.DataFrame(rows, columns=None if rows else ["trial", "training_iteration"])
     return _with(frame, [fields.of_row(r.iteration, r.timing) for r in stored if r.timing]) if automatic else frame
+
+
+def to_csv(frame: pandas.DataFrame, path: "str | os.PathLike[str] | None") -> str | None:
+    """Text is quoted, and gets an apostrophe in front where a spreadsheet would take it for a formula."""
+
+    def harmless(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = value.encode(errors="replace").decode()
+        starts_formula = unicodedata.normalize("NFKC", text).lstrip()[:1] in tuple("=+-@") or text[:1] in ("\t", "\r")
+        return f"'{text}" if starts_formula else text
+
+    return frame.map(harmless).rename(columns=harmless).to_csv(path, index=False, quoting=csv.QUOTE_NONNUMERIC)

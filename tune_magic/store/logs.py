@@ -26,3 +26,13 @@ def read(path: Path) -> str:
         return path.read_bytes().decode(errors="replace")
     except FileNotFoundError:
         return ""
+
+
+def tail(path: Path, size: int) -> str:
+    """From the start of a line, where there is one."""
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        skipped = file.seek(max(0, path.stat().st_size - size))
+        data = file.read(size)
+    return (data.partition(b"\n")[2] or data if skipped else data).decode(errors="replace")

@@ -110,6 +110,12 @@ class RunView:
     def reason(self) -> str:
         return _INTERRUPTED if self.state is RunState.INTERRUPTED else self.record.reason
 
+    def states(self) -> dict[int, RunState]:
+        """Of all the experiment's runs."""
+        gone = {} if holder_of(self.tables.folder) else {RunState.RUNNING: RunState.INTERRUPTED}
+        stored = {number: gone.get(state, state) for number, state in self.tables.states().items()}
+        return stored | {self.record.number: self.state}
+
     def counts(self) -> dict[TrialState, int]:
         counts = dict.fromkeys(TrialState, 0)
         for state, count in self.tables.query(

@@ -1,140 +1,116 @@
-"""From the store to what a panel shows. Every view of an experiment is made here."""
+"""What stands behind a panel: an experiment or a store, to read and to act on."""
 
+import threading
+import time
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from tune_magic.client import deletion
 from tune_magic.client.handle import Handle
 from tune_magic.core.errors import TuneError
-from tune_magic.core.run import Hold, RunState
-from tune_magic.core.spec import Spec
-from tune_magic.core.trial import PAUSED, PENDING, REVIVABLE, RUNNING, UNFINISHED, TrialRecord
+from tune_magic.core.quantities import plural
 from tune_magic.link.home import Target
+from tune_magic.store import queries
 from tune_magic.store.layout import Folder, experiment_names
-from tune_magic.store.reader import RunView, view_run
-from tune_magic.ui.view import Action, Listing, Snapshot, Summary, TrialRow
+from tune_magic.store.reader import RunView
+from tune_magic.ui.charts import curves, parameters, timeline
+from tune_magic.ui.contents import snapshot
+from tune_magic.ui.contents import summary_of as summary_of
+from tune_magic.ui.rows import actions_of
+from tune_magic.ui.view import Chart, Command, Listing, Query, Snapshot
 
-PAGE_SIZE = 20
-_MOST_METRICS = 12
-_WIDEST = 60
-_LONGEST_ERROR = 6_000
+_PAST = {"pause": "Paused", "resume": "Resumed", "kill": "Killed", "retry": "Retried"}
+_QUICK = 0.05
+_REST = 8
+"""A chart that is not quick to make is kept for this many times as long as it took."""
 
 
 class ExperimentSource:
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
+        self._lock = threading.Lock()
+        self._curves: curves.Memory = {}
+        self._chart: Chart | None = None
+        self._asked: object = None
+        self._moment: object = None
+        self._good_until = 0.0
 
-    def read(self, offset: int) -> Snapshot:
-        with self._handle.view() as view:
-            return snapshot(view, offset)
+    def _of_run(self, run: int | None) -> Handle:
+        return replace(self._handle, run=run) if run else self._handle
 
-    def act(self, action: Action, name: str, run: int, trial: int | None) -> None:
-        self._handle.command(action, trials=None if trial is None else [trial])
+    def read(self, query: Query) -> Snapshot:
+        with self._lock, self._of_run(query.get("run")).view() as view:
+            return snapshot(view, query, lambda watched: self._chart_of(view, query, watched))
+
+    def _chart_of(self, view: RunView, query: Query, watched: list[int]) -> Chart | None:
+        run, kind = view.record, query.get("chart", "curves")
+        asked = run.created, view.state, kind, query.get("metric"), query.get("selected"), query.get("opened")
+        moment = run.elapsed, run.leases, view.counts(), watched
+        began = time.monotonic()
+        if asked == self._asked and (moment == self._moment or began < self._good_until):
+            return self._chart
+        match kind:
+            case "curves":
+                self._chart = curves.curves(view, query.get("metric"), watched, self._curves)
+            case "progress":
+                self._chart = curves.progress(view, watched)
+            case "parallel":
+                self._chart = parameters.parallel(view, watched)
+            case "importance":
+                self._chart = parameters.importance(view)
+            case "timeline":
+                self._chart = timeline.timeline(view)
+            case None:
+                self._chart = None
+        took = time.monotonic() - began
+        self._asked, self._moment = asked, moment
+        self._good_until = began + min(5.0, took * _REST) if took > _QUICK else 0.0
+        return self._chart
+
+    def act(self, command: Command) -> str:
+        handle, action, chosen = self._of_run(command["run"]), command["action"], command.get("trials")
+        if action == "delete":
+            if chosen:
+                raise TuneError("Trials cannot be deleted, only killed.")
+            deletion.delete(handle.folder, handle.run)
+            return f"Deleted run {handle.run} of {handle.folder.name}."
+        if action == "extend":
+            return _extend(handle, command)
+        if chosen and len(chosen) > 1:
+            with handle.view() as view:
+                chosen = [trial.id for trial in queries.records(view, chosen) if action in actions_of(trial)]
+            if not chosen:
+                raise TuneError(f"There is nothing to {action} among the selected trials.")
+        handle.command(action, trials=chosen)
+        whole = "the failed trials" if action == "retry" else "the experiment"
+        what = whole if not chosen else f"trial {chosen[0]}" if len(chosen) == 1 else plural(len(chosen), "trial")
+        return f"{_PAST[action]} {what}."
+
+
+def _extend(handle: Handle, command: Command) -> str:
+    with handle.view() as view:
+        settings = view.record.spec.settings
+    given = {name: command.get(name) for name in ("samples", "steps", "concurrency")}
+    changes = {name: new for name, new in given.items() if new not in (None, getattr(settings, name) or 0)}
+    if 0 in (changes.get("samples"), changes.get("steps")):
+        raise TuneError("Samples and steps are new totals, so they must be 1 or more.")
+    if not changes:
+        return "Nothing changed."
+    handle.command("extend", False, **changes)
+    said = [f"{name} to {new or 'no limit'}" for name, new in changes.items()]
+    return f"Set {' and '.join(said)}."
 
 
 class StoreSource:
     def __init__(self, store: Path, target: Target | None = None) -> None:
         self._store, self._target = store, target
 
-    def read(self, offset: int) -> Listing:
-        summaries = [_summary_of(Folder(self._store / name)) for name in experiment_names(self._store)]
+    def read(self, query: Query) -> Listing:
+        summaries = [summary_of(Folder(self._store / name)) for name in experiment_names(self._store)]
         return {"kind": "listing", "store": str(self._store), "experiments": summaries}
 
-    def act(self, action: Action, name: str, run: int, trial: int | None) -> None:
+    def act(self, command: Command) -> str:
+        name = command["name"]
         if name not in experiment_names(self._store):
             raise TuneError(f"There is no experiment named {name} in {self._store}.")
-        ExperimentSource(Handle(Folder(self._store / name), run, self._target)).act(action, name, run, trial)
-
-
-def _summary_of(folder: Folder) -> Summary:
-    try:
-        with view_run(folder) as view:
-            return summary(view)
-    except (TuneError, OSError) as error:
-        return {
-            "name": folder.name,
-            "run": 0,
-            "state": "UNREADABLE",
-            "reason": str(error),
-            "total": 0,
-            "counts": {},
-            "metric": None,
-            "mode": None,
-            "best": None,
-            "actions": [],
-        }
-
-
-def summary(view: RunView) -> Summary:
-    run, best, counts = view.record, view.best(), view.counts()
-    actions: list[Action] = []
-    if view.state is RunState.RUNNING and run.hold is not Hold.PAUSED:
-        actions.append("pause")
-    if view.state not in (RunState.RUNNING, RunState.DONE) or run.hold in (Hold.PAUSED, Hold.KILLED) or counts[PAUSED]:
-        actions.append("resume")
-    if view.state not in (RunState.DONE, RunState.FAILED):
-        actions.append("kill")
-    settings = run.spec.settings
-    return {
-        "name": view.tables.folder.name,
-        "run": run.number,
-        "state": str(view.state),
-        "reason": view.reason[:_LONGEST_ERROR],
-        "total": run.total,
-        "counts": {str(state): count for state, count in counts.items() if count},
-        "metric": settings.metric,
-        "mode": settings.mode,
-        "best": _row(best, run.spec, [settings.metric or ""]) if best else None,
-        "actions": actions,
-    }
-
-
-def snapshot(view: RunView, offset: int) -> Snapshot:
-    run, head = view.record, summary(view)
-    settings = run.spec.settings
-    last_page = max(0, sum(head["counts"].values()) - 1) // PAGE_SIZE * PAGE_SIZE
-    offset = min(max(0, offset), last_page)
-    trials = view.trials(offset, PAGE_SIZE)
-    names = [*filter(None, [settings.metric]), *(name for trial in trials for name in trial.latest)]
-    metrics = list(dict.fromkeys(names))[:_MOST_METRICS]
-    return {
-        **head,
-        "kind": "experiment",
-        "cluster": run.cluster,
-        "steps": settings.steps,
-        "elapsed": int(run.elapsed),
-        "notices": [
-            {"level": "info" if level == "info" else "warning", "text": text} for level, text in run.notices.values()
-        ],
-        "parameters": [parameter.name for parameter in run.spec.space.parameters],
-        "metrics": metrics,
-        "trials": [_row(trial, run.spec, metrics) for trial in trials],
-        "offset": offset,
-        "page_size": PAGE_SIZE,
-    }
-
-
-def _row(trial: TrialRecord, spec: Spec, metrics: list[str]) -> TrialRow:
-    pausing = trial.intent is not None and trial.intent.state is PAUSED
-    allowed: dict[Action, bool] = {
-        "pause": trial.state in (PENDING, RUNNING) and not pausing,
-        "resume": trial.state in REVIVABLE or pausing,
-        "kill": trial.state in UNFINISHED,
-    }
-    return {
-        "id": trial.id,
-        "state": str(trial.state),
-        "reason": trial.reason,
-        "iteration": trial.iteration,
-        "config": {name: show(value) for name, value in trial.visible_draw(spec.space).items()},
-        "metrics": {name: show(trial.latest[name]) for name in metrics if name in trial.latest},
-        "error": trial.error and trial.error[:_LONGEST_ERROR],
-        "workers": [f"Workers: {trial.workers}", *trial.workers.causes] if trial.workers else [],
-        "actions": [action for action, is_allowed in allowed.items() if is_allowed],
-    }
-
-
-def show(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
-    text = (value if isinstance(value, str) else repr(value)).encode(errors="replace").decode()
-    return text if len(text) <= _WIDEST else text[: _WIDEST - 1] + "…"
+        return ExperimentSource(Handle(Folder(self._store / name), command["run"], self._target)).act(command)

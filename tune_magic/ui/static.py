@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from html import escape
 
+from tune_magic.ui import sketch
 from tune_magic.ui.view import Listing, Notice, Snapshot, Summary, TrialRow, View
 
 _FINISHED = ("DONE", "PRUNED", "KILLED", "FAILED")
@@ -103,19 +104,13 @@ def _left_out(snapshot: Snapshot) -> list[str]:
     return [f"Showing {shown} of {drawn} trials."] if shown < drawn else []
 
 
-def _failures(trials: Iterable[TrialRow]) -> list[tuple[str, str, str]]:
-    """A title, the cause and one traceback for each distinct cause: a typo fails every trial alike."""
+def _failures(trials: Iterable[TrialRow]) -> list[tuple[str, str]]:
+    """A title for each distinct cause, and that cause: a typo fails every trial alike."""
     ids: dict[str, list[str]] = {}
-    tracebacks: dict[str, str] = {}
     for trial in trials:
         if trial["state"] == "FAILED" and trial["error"]:
-            cause, _, traceback = trial["error"].partition("\n\n")
-            ids.setdefault(cause, []).append(str(trial["id"]))
-            tracebacks.setdefault(cause, traceback)
-    return [
-        (f"{'Trial' if len(failed) == 1 else 'Trials'} {', '.join(failed)} failed:", cause, tracebacks[cause])
-        for cause, failed in ids.items()
-    ]
+            ids.setdefault(trial["error"], []).append(str(trial["id"]))
+    return [(f"Trial{'s' * (len(failed) > 1)} {', '.join(failed)} failed:", cause) for cause, failed in ids.items()]
 
 
 def _store(listing: Listing) -> str:
@@ -128,7 +123,7 @@ def _store(listing: Listing) -> str:
 
 def _experiment_text(snapshot: Snapshot) -> list[str]:
     lines = [headline(snapshot), *_remarks(snapshot), *_aligned(_trial_table(snapshot)), *_left_out(snapshot)]
-    for title, cause, _ in _failures(snapshot["trials"]):
+    for title, cause in _failures(snapshot["trials"]):
         lines += [title, textwrap.indent(cause, "  ")]
     return lines
 
@@ -161,16 +156,17 @@ def _printable(text: str) -> str:
 
 
 def _experiment_html(snapshot: Snapshot) -> list[str]:
-    parts = [
-        _title(headline(snapshot)),
-        *map(_paragraph, _remarks(snapshot)),
-        _table(_trial_table(snapshot)),
-        *map(_paragraph, _left_out(snapshot)),
-    ]
-    for title, cause, traceback in _failures(snapshot["trials"]):
+    parts = [_title(headline(snapshot)), *map(_paragraph, _remarks(snapshot))]
+    table, chart, best = _trial_table(snapshot), snapshot["chart"], snapshot["best"]
+    if chart and chart["kind"] == "curves" and chart["lines"]:
+        parts.append(sketch.image(chart, best["id"] if best else None))
+        if table and any(len(line["points"]) > 1 for line in chart["lines"]):
+            drawn = sketch.sparklines(chart)
+            for row, cell in zip(table, ["curve", *(drawn.get(t["id"], "") for t in snapshot["trials"])], strict=True):
+                row.insert(3, cell)
+    parts += [_table(table), *map(_paragraph, _left_out(snapshot))]
+    for title, cause in _failures(snapshot["trials"]):
         parts += [_title(title), _preformatted(cause)]
-        if traceback:
-            parts.append(f"<details><summary>Traceback</summary>{_preformatted(traceback)}</details>")
     return parts
 
 

@@ -1,0 +1,141 @@
+"""Questions that a panel asks of a run, answered in SQL, so that their cost does not grow with what is left out."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from tune_magic.core.instructions import LogEntry
+from tune_magic.core.run import RunState
+from tune_magic.core.trial import PENDING, RUNNING, TrialRecord, TrialState
+from tune_magic.store.reader import RunView
+
+# Python writes these two words, which the JSON of older SQLites does not have.
+_RECORD = "replace(replace(record, 'NaN', 'null'), 'Infinity', '9e999')"
+_RANK = f"CASE state {' '.join(f'WHEN {state.value!r} THEN {rank}' for rank, state in enumerate(TrialState))} END"
+_OWN = {"id": "trial", "state": _RANK, "iteration": f"json_extract({_RECORD}, '$.iteration')"}
+_ATTENTION = "CASE state WHEN 'RUNNING' THEN 0 WHEN 'FAILED' THEN 1 ELSE 2 END"
+
+Operator = Literal["<", "<=", "=", "!=", ">=", ">"]
+_Sql = tuple[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    column: str
+    """`id`, `iteration`, `config:NAME` or `metric:NAME`."""
+    operator: Operator
+    value: float | str
+
+
+@dataclass(frozen=True)
+class Filter:
+    states: Sequence[str] = ()
+    words: Sequence[str] = ()
+    comparisons: Sequence[Comparison] = ()
+
+
+def _as_stored(text: str) -> str:
+    return text.replace("NaN", "null").replace("Infinity", "9e999")
+
+
+def _column(name: str) -> _Sql:
+    if name in _OWN:
+        return _OWN[name], []
+    kind, _, key = name.partition(":")
+    place = "$.draw" if kind == "config" else "$.latest"
+    # An object goes by its label.
+    value = "iif(type = 'object' AND json_extract(value, '$.\"$\"') = 'object', json_extract(value, '$.of[1]'), value)"
+    return f"(SELECT {value} FROM json_each({_RECORD}, '{place}') WHERE key = ?)", [_as_stored(key)]
+
+
+def _where(view: RunView, wanted: Filter) -> _Sql:
+    clauses, values = ["run = ?"], list[Any]([view.record.number])
+    if wanted.states:
+        states = set(wanted.states)
+        if view.state is RunState.INTERRUPTED:  # What is stored as running shows as pending.
+            states = states | {RUNNING} if PENDING in states else states - {RUNNING}
+        clauses.append(f"state IN ({', '.join('?' * len(states))})")
+        values += states
+    for word in wanted.words:
+        in_config = f"SELECT 1 FROM json_tree({_RECORD}, '$.draw') WHERE key != '$' AND instr(lower(atom), lower(?))"
+        in_reason = f"instr(lower(state || ' ' || json_extract({_RECORD}, '$.reason')), lower(?))"
+        clauses.append(f"(CAST(trial AS TEXT) = ? OR {in_reason} OR EXISTS ({in_config}))")
+        values += [_as_stored(word)] * 3
+    for comparison in wanted.comparisons:
+        column, bound = _column(comparison.column)
+        clauses.append(f"{column} {comparison.operator} ?")
+        values += [*bound, comparison.value]
+        if not isinstance(comparison.value, str) and comparison.operator != "!=":  # SQL ranks text above any number.
+            clauses.append(f"typeof({column}) != 'text'")
+            values += bound
+    return " AND ".join(clauses), values
+
+
+def count(view: RunView, wanted: Filter) -> int:
+    where, values = _where(view, wanted)
+    return int(view.tables.query(f"SELECT count(*) FROM trials WHERE {where}", values).fetchone()[0])
+
+
+def page(view: RunView, wanted: Filter, sort: str | None, descending: bool, offset: int, size: int) -> list[int]:
+    """With no `sort`, running trials come first, and then failed ones."""
+    where, values = _where(view, wanted)
+    settings = view.record.spec.settings
+    column, bound = _column(sort) if sort else (_ATTENTION, [])
+    if sort == f"metric:{settings.metric}":
+        column, bound = "cost" if settings.mode == "min" else "-cost", []
+    order = f"{column} {'DESC' if descending else 'ASC'} NULLS LAST, trial"
+    found = view.tables.query(
+        f"SELECT trial FROM trials WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?", [*values, *bound, size, offset]
+    )
+    return [trial for (trial,) in found]
+
+
+def records(view: RunView, ids: Iterable[int]) -> list[TrialRecord]:
+    return [trial for index in ids for trial in view.trials(index, 1)]
+
+
+class Standing(NamedTuple):
+    trial: int
+    state: str
+    cost: float | None
+    at: float
+    """The time of its last report."""
+
+
+def standings(view: RunView) -> list[Standing]:
+    """Of every trial that has reported, by id."""
+    last = "SELECT time FROM history WHERE run = trials.run AND trial = trials.trial ORDER BY iteration DESC LIMIT 1"
+    found = view.tables.query(
+        f"SELECT trial, state, cost, ({last}) FROM trials WHERE run = ? ORDER BY trial", (view.record.number,)
+    )
+    shown = {RUNNING.value: PENDING.value} if view.state is RunState.INTERRUPTED else {}
+    return [Standing(trial, shown.get(state, state), cost, at) for trial, state, cost, at in found if at is not None]
+
+
+def curve(view: RunView, trial: TrialRecord, metric: str, most: int) -> list[tuple[int, Any]]:
+    """The metric's last value in each of `most` stretches. The first iteration is a stretch of its own."""
+    if metric not in trial.latest:
+        return []
+    ends = sorted({1 + (trial.iteration - 1) * part // (most - 1) for part in range(most)})
+    points = []
+    for after, end in zip([0, *ends], ends, strict=False):
+        for iteration, metrics in view.tables.query(
+            "SELECT iteration, metrics FROM history WHERE run = ? AND trial = ? AND iteration > ? AND iteration <= ? "
+            "AND instr(metrics, ?) ORDER BY iteration DESC LIMIT 1",
+            (view.record.number, trial.id, after, end, f"{json.dumps(metric)}:"),
+        ):
+            points.append((iteration, json.loads(metrics).get(metric)))
+    return points
+
+
+def latest_events(view: RunView, most: int, trial: int | None = None) -> list[LogEntry]:
+    """Oldest first."""
+    # The plus keeps SQLite from taking the index, and sorting all the run's events.
+    where = "+run = ?" if trial is None else "run = ? AND trial = ?"
+    found = view.tables.query(
+        f"SELECT trial, time, kind, text, attempt, version, node, parent FROM events WHERE {where} "
+        "ORDER BY rowid DESC LIMIT ?",
+        (view.record.number, *([] if trial is None else [trial]), most),
+    )
+    return [LogEntry(*row) for row in found][::-1]

@@ -1,0 +1,40 @@
+"""Which of many trials a chart shows."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+from tune_magic.core.trial import FAILED
+from tune_magic.store.queries import Standing
+
+T = TypeVar("T")
+
+
+def finite(value: Any) -> float | None:
+    """As a chart takes it: to 6 digits, which is more than the eye tells apart."""
+    try:
+        return float(f"{value:.6g}") if isinstance(value, int | float) and math.isfinite(value) else None
+    except OverflowError:
+        return None
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """Evenly, with the first and the last."""
+    return list(items) if len(items) <= most else [items[i * (len(items) - 1) // (most - 1)] for i in range(most)]
+
+
+def ranked(standings: Iterable[Standing]) -> list[Standing]:
+    """As `core.ranking.rank` orders them."""
+    return sorted((s for s in standings if s.cost is not None), key=lambda s: (s.state == FAILED, s.cost, s.trial))
+
+
+def choose(standings: Sequence[Standing], wanted: Iterable[int], most: int) -> tuple[list[int], str]:
+    """The best, those `wanted`, more of the best, and an even sample of the rest. And a note, if any are left out."""
+    known = [standing.trial for standing in standings]
+    if len(known) <= most:
+        return known, ""
+    best, present = [standing.trial for standing in ranked(standings)[: most // 5]], set(known)
+    first = list(dict.fromkeys([*best[:1], *(trial for trial in wanted if trial in present), *best]))[:most]
+    rest = sorted(present.difference(first))
+    chosen = sorted([*first, *spread(rest, max(2, most - len(first)))][:most])
+    return chosen, f"{len(chosen)} of {len(known):,} trials, with the best and the selected ones."

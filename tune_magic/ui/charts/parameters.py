@@ -1,0 +1,113 @@
+"""How the hyperparameters bear on the objective: parallel coordinates, and importance."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tune_magic.core.ranking import cost
+from tune_magic.core.space import Draw, Parameter, identity
+from tune_magic.core.trial import DONE, PRUNED
+from tune_magic.store import queries
+from tune_magic.store.reader import RunView
+from tune_magic.ui.charts.choosing import choose, finite, spread
+from tune_magic.ui.charts.curves import NO_OBJECTIVE, NOTHING_YET
+from tune_magic.ui.rows import show
+from tune_magic.ui.view import Axis, Importance, Parallel, Strand
+
+_MOST_AXES = 12
+_MOST_LABELS = 12
+_MOST_LINES = 200
+_LEAST_FOR_IMPORTANCE = 8
+_MOST_FOR_IMPORTANCE = 500
+
+
+def _axis(parameter: Parameter, draws: Sequence[Draw]) -> tuple[Axis, Callable[[Any], float | None]]:
+    """And where a value lies on it. It follows the values, as those may have left the range or have none."""
+    values = [draw[parameter.name] for draw in draws if parameter.name in draw]
+    listed = parameter.kind in ("choice", "grid_search")
+    distinct = {identity(value): value for value in (*(parameter.args[:1000] if listed else ()), *values)}
+    numbers = all(type(value) in (int, float) and finite(value) is not None for value in distinct.values())
+    if numbers and not (listed and len(distinct) <= _MOST_LABELS):
+        log = "log" in parameter.kind and all(value > 0 for value in values)
+        return {"name": parameter.name, "scale": "log" if log else "linear", "labels": []}, finite
+    if len(distinct) > _MOST_LABELS:
+        distinct = {identity(value): value for value in values}
+    order = sorted(distinct, key=distinct.__getitem__) if numbers else list(distinct)
+    places = {key: float(place) for place, key in enumerate(order)}
+    labels = [show(distinct[key]) for key in order]
+    return {"name": parameter.name, "scale": "categorical", "labels": labels}, lambda value: places[identity(value)]
+
+
+def parallel(view: RunView, wanted: Sequence[int]) -> Parallel:
+    space, metric = view.record.spec.space, view.record.spec.settings.metric
+    ids, note = choose(queries.standings(view), wanted, _MOST_LINES)
+    trials = queries.records(view, ids) if space.parameters else []
+    draws = [trial.visible_draw(space) for trial in trials]
+    placed = [_axis(parameter, draws) for parameter in space.parameters[:_MOST_AXES]]
+    if len(space.parameters) > _MOST_AXES:
+        note = f"{note} The first {_MOST_AXES} of {len(space.parameters)} hyperparameters.".strip()
+    lines: list[Strand] = [
+        {
+            "trial": trial.id,
+            "state": str(trial.state),
+            "values": [place(draw[axis["name"]]) if axis["name"] in draw else None for axis, place in placed]
+            + ([finite(trial.latest.get(metric))] if metric else []),
+        }
+        for trial, draw in zip(trials, draws, strict=True)
+    ]
+    axes = [axis for axis, _ in placed]
+    if metric:
+        reached = [value for line in lines if (value := line["values"][-1]) is not None]
+        wide = bool(reached) and 0 < 100 * min(reached) < max(reached)
+        axes.append({"name": metric, "scale": "log" if wide else "linear", "labels": []})
+    if not lines:
+        note = NOTHING_YET if space.parameters else "This run has no hyperparameters."
+    return {"kind": "parallel", "note": note, "axes": axes, "lines": lines}
+
+
+def importance(view: RunView) -> Importance:
+    """By PED-ANOVA (Watanabe et al., 2023): how differently the best trials set each one than all trials do."""
+    spec = view.record.spec
+    ended = [s.trial for s in queries.standings(view) if s.state in (DONE, PRUNED) and finite(s.cost) is not None]
+    if spec.settings.metric is None or len(ended) < _LEAST_FOR_IMPORTANCE:
+        needs = f"This needs {_LEAST_FOR_IMPORTANCE} finished trials with a value, and there are {len(ended)}."
+        return {"kind": "importance", "note": needs if spec.settings.metric else NO_OBJECTIVE, "shares": []}
+    trials = queries.records(view, spread(ended, _MOST_FOR_IMPORTANCE))
+    costs = [cost(trial.latest, spec.settings) or 0.0 for trial in trials]
+    shares = _ped_anova(spec.space.parameters, [trial.visible_draw(spec.space) for trial in trials], costs)
+    note = f"Estimated from {len(trials)} finished trials." if shares else "The finished trials do not differ enough."
+    return {"kind": "importance", "note": note, "shares": shares[:30]}
+
+
+def _ped_anova(parameters: Sequence[Parameter], draws: list[Draw], costs: list[float]) -> list[tuple[str, float]]:
+    import optuna
+    from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+
+    distributions: dict[str, BaseDistribution] = {}
+    values: list[dict[str, Any]] = [{} for _ in draws]
+    for parameter in parameters:
+        (axis, place), name = _axis(parameter, draws), parameter.name
+        for draw, point in zip(draws, values, strict=True):
+            point.update({name: place(draw[name])} if name in draw else {})
+        seen = sorted({point[name] for point in values if name in point})
+        if len(seen) > 1:
+            ranged = FloatDistribution(seen[0], seen[-1], log=axis["scale"] == "log")
+            distributions[name] = CategoricalDistribution(seen) if axis["scale"] == "categorical" else ranged
+    if not distributions or len(set(costs)) < 2:
+        return []
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)  # It would log into the notebook.
+    try:
+        study = optuna.create_study(sampler=optuna.samplers.RandomSampler())
+        for point, value in zip(values, costs, strict=True):
+            used = {name: distributions[name] for name in point if name in distributions}
+            params = {name: point[name] for name in used}
+            study.add_trial(optuna.trial.create_trial(params=params, distributions=used, value=value))
+        with warnings.catch_warnings(action="ignore"):
+            best_share = max(0.1, 3 / len(costs))
+            found = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=best_share).evaluate(study)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+    whole = sum(found.values())
+    return [(name, round(share / whole, 4)) for name, share in found.items()] if 0 < whole < math.inf else []
