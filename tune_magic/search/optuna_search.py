@@ -1,6 +1,7 @@
 """Search with an Optuna sampler. Its study lives in memory, and is rebuilt from the run's trials."""
 
 import math
+import random
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,11 +11,13 @@ from optuna.trial import TrialState as Theirs
 
 from tune_magic.core.digests import digest_text
 from tune_magic.core.ranking import cost
+from tune_magic.core.sampling import sample
 from tune_magic.core.space import Draw, identity
 from tune_magic.core.spec import Spec
 from tune_magic.core.trial import DONE, FAILED, UNFINISHED, TrialRecord
 from tune_magic.search.dimensions import dimension
 
+_REDRAWS = 50
 _Outcome = tuple[Theirs, float, int]
 """A state, a cost, and the iteration of that cost."""
 
@@ -29,6 +32,7 @@ class OptunaSearch:
     def __init__(self, spec: Spec, sampler: samplers.BaseSampler | None, state: dict[str, Any]) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR if sampler is None else optuna.logging.WARNING)
         self._settings = spec.settings
+        self._parameters = {parameter.name: parameter for parameter in spec.space.parameters}
         self._grid = {parameter.name for parameter in spec.space.grid}
         self._dimensions = {p.name: dimension(p) for p in spec.space.parameters if p.kind != "sample_from"}
         self._space = identity([[p.name, p.kind, list(p.args)] for p in spec.space.parameters])
@@ -133,9 +137,20 @@ class OptunaSearch:
         asked = self._study.ask({name: known.distribution for name, known in self._dimensions.items()})
         self._in_study.append((asked.params, (Theirs.RUNNING, 0, 0)))
         self._keep_notes(trial_id)
-        return {
-            name: self._dimensions[name].from_optuna(v) for name, v in asked.params.items() if name not in self._grid
-        }
+        draw = {n: self._dimensions[n].from_optuna(value) for n, value in asked.params.items() if n not in self._grid}
+        return draw if self._sampler else self._unlike_running(draw, trial_id)
+
+    def _unlike_running(self, draw: Draw, trial_id: int) -> Draw:
+        """Samplers only lean away from the running trials. Among whole numbers, or at a bound, they still repeat."""
+        running = [values for values, (state, *_) in self._known.values() if state is Theirs.RUNNING]
+        generator, other = random.Random(f"{self._settings.seed}/{trial_id}/unlike"), draw
+        for _ in range(_REDRAWS):
+            theirs = {name: self._dimensions[name].to_optuna(value) for name, value in other.items()}
+            if not any(theirs.items() <= values.items() for values in running):
+                return other
+            parameter = self._parameters[generator.choice(sorted(draw))]
+            other = other | {parameter.name: sample(parameter, generator)}
+        return draw
 
     def _named(self, trial_id: int) -> samplers.BaseSampler:
         run_seed, seed = (int(digest_text(f"{self._settings.seed}/{key}")[:8], 16) for key in ("run", trial_id))
