@@ -7,7 +7,7 @@ import pytest
 
 import tune_magic as tune
 from tests.support.desks import stored_attributes
-from tests.support.policies import Climb, Diary, EverySeventh
+from tests.support.policies import Climb, Diary, EverySeventh, Generations
 from tests.support.simulation import Simulation, quick_folder
 from tests.support.specs import make_spec
 from tune_magic.core import commands as cmd
@@ -179,3 +179,39 @@ def test_pausing_the_whole_run_changes_no_decision(study, scheduler):
         paused.finish().command(cmd.Resume())
 
     assert paused.story() == calm.story()
+
+
+def test_a_search_that_waits_for_a_paused_trial_goes_on_once_that_ends(study):
+    run = study(search=Generations(1), samples=3, steps=4)
+    run.until(lambda: run.trials and run.trials[0].iteration)
+    run.command(cmd.Pause([0]))
+    assert run.finish().live.runner.run.state == "PAUSED"
+
+    run.command(cmd.Resume())
+
+    assert [trial.state for trial in run.finish().trials] == ["DONE"] * 3
+    assert run.live.runner.run.notices == {}
+
+
+@pytest.mark.parametrize("scheduler", ["hyperband", tune.PBT(interval=2), EverySeventh()])
+def test_a_search_that_waits_for_held_trials_gets_all_its_samples(study, scheduler):
+    for crash_within in (0, 200):
+        options = {"search": Generations(3), "scheduler": scheduler, "samples": 7, "steps": 4, "concurrency": None}
+        run = study(crash_within=crash_within, **options).finish()
+
+        assert (run.live.runner.run.state, len(run.trials)) == ("DONE", 7)
+
+
+@pytest.mark.parametrize("search", ["tpe", "qmc", "cmaes"])
+def test_trials_that_run_together_differ_even_in_a_small_space(study, search):
+    run = study(
+        search=search, space={"n": tune.randint(0, 4), "kind": tune.choice([abs, 1])}, samples=24, concurrency=4
+    )
+    run.live.runner.ledger.room = run.live.job.room = 4
+    together = set()
+    while run.live.runner.run.state == "RUNNING":
+        run.cluster.advance()
+        draws = [str(trial.draw) for trial in run.live.runner.ledger.having("PENDING", "RUNNING")]
+        assert len(set(draws)) == len(draws)
+        together.add(len(draws))
+    assert max(together) == 4

@@ -3,12 +3,14 @@
 import importlib.util
 import random
 
+import numpy
 import optuna
 import pytest
 
 import tune_magic as tune
 from tests.support.policies import Climb
 from tests.support.specs import make_spec
+from tune_magic.core import points
 from tune_magic.notebook.compiler import declare_cell
 
 GOAL = {"metric": "loss", "mode": "min"}
@@ -17,6 +19,18 @@ SPACE = {"lr": tune.loguniform(1e-4, 1), "net": {"width": tune.randint(1, 9), "a
 
 class RayStyle(tune.Callback):
     def on_trial_result(self, trial, result):
+        pass
+
+
+class Short(tune.Callback):
+    on_gpu = False
+
+    def on_result(self, result):
+        pass
+
+
+class Awaited(tune.Callback):
+    async def on_trial_end(self, trial):
         pass
 
 
@@ -37,6 +51,8 @@ class Forgetful(tune.Trainable):
         ({"scheduler": tune.PBT(mutate=["rl"]), **GOAL}, "rl, which is not a hyperparameter"),
         ({"callbacks": [print]}, "derived from tune.Callback, not print"),
         ({"callbacks": RayStyle()}, "on_trial_result would never be called: a Callback has .*on_result"),
+        ({"callbacks": Short()}, r"must take these arguments: def on_result\(self, trial, result\)"),
+        ({"callbacks": Awaited()}, "Awaited.on_trial_end must be a plain method"),
         ({"points": [{"lr": 0.1}, {"lr": 2}]}, "Point 2 .* has lr=2, which is outside its range, from 0.0001 to 1"),
         ({"points": [{"net": {"width": 9}}]}, "net/width=9, which is outside its range, from 1 to 8"),
         ({"points": [{"net/width": 1.5}]}, "not a whole number"),
@@ -75,6 +91,15 @@ def test_a_whole_config_is_a_point():
     assert str(spec.settings.points) == "({'lr': 1.0, 'net/width': 2, 'net/act': abs},)"
 
 
+def test_options_that_look_alike_are_never_taken_for_each_other():
+    options = [lambda: 1, lambda: 2]
+    spec = make_spec({"f": tune.choice(options)}, points=[{"f": options[1]}, {"f": "<lambda> #2"}])
+    assert [point["f"].label for point in spec.settings.points] == ["<lambda> #2"] * 2
+
+    with pytest.raises(tune.DeclarationError, match=r"several options look like that.*'<lambda> #2'"):
+        points.to_draw({"f": options[1]}, spec.space, {}, "Without the objects at hand, it")
+
+
 def test_an_object_is_known_by_its_settings_and_not_by_chance():
     def known_as(search):
         return make_spec(search=search, **GOAL).settings.search_settings
@@ -94,7 +119,7 @@ def test_an_object_is_known_by_its_settings_and_not_by_chance():
 
 def mutating(set_up, in_loop, scheduler="pbt"):
     cell = f"{set_up}\nfor _ in tune.steps(3):\n    {in_loop}"
-    namespace = {"Model": dict}
+    namespace = {"Model": dict, "fit": abs, "X": numpy.ones(3), "np": numpy, "size": 32}
     exec("def train():\n    return lr", namespace)
     return declare_cell("demo", cell, {"min": "loss", "scheduler": scheduler}, namespace)._settings.mutating
 
@@ -102,11 +127,20 @@ def mutating(set_up, in_loop, scheduler="pbt"):
 @pytest.mark.parametrize(
     ("set_up", "in_loop"),
     [
-        ("lr = tune.uniform(0, 1)", "print(lr)"),
-        ("lr = tune.uniform(0, 1)", "lr *= 0.9; print(lr)"),
+        ("lr = tune.uniform(0, 1)", "fit(lr)"),
+        ("lr = tune.uniform(0, 1)", "lr *= 0.9; fit(lr)"),
         ("lr = tune.uniform(0, 1)", "train()"),
-        ("lr = tune.uniform(0, 1)\nrate = min(1, 10 ** -lr)", "print(rate)"),
-        ("settings = {'lr': tune.uniform(0, 1)}", "print(settings['lr'])"),
+        ("lr = tune.uniform(0, 1)\nrate = min(1, 10 ** -lr)", "fit(rate)"),
+        ("settings = {'lr': tune.uniform(0, 1)}", "fit(settings['lr'])"),
+        ("lr = tune.uniform(0, 1)", "print(f'{fit(lr)}')"),
+        ("lr = tune.uniform(0, 1)", "tune.report(loss=lr)"),
+        ("lr = tune.uniform(0, 1)\nrate = lr * size / X.shape[0] / len(X)", "fit(rate)"),
+        ("lr = tune.uniform(0, 1)\nrates = [lr * 0.9**i for i in range(3)]", "fit(rates[_])"),
+        ("lr = tune.uniform(0, 1)\ndecayed = lambda i: lr * np.cos(i)", "decayed(_)"),
+        ("lr = tune.uniform(0, 1)\ndef step(rate=lr):\n    return rate", "step()"),
+        ("settings = dict(lr=tune.uniform(0, 1), decay=tune.uniform(0, 1))", "fit(settings['lr'])"),
+        ("settings = {}\nsettings['lr'] = tune.uniform(0, 1, name='lr')", "fit(settings)"),
+        ("settings = {'lr': tune.uniform(0, 1), 'data': X}\nrate = settings['lr']", "fit(rate)"),
         ("def step():\n    return tune.uniform(0, 1, name='lr')", "step()"),
         ("lr = tune.uniform(0, 1)\nclass Net:\n    def fit(self):\n        return lr\nnet = Net()", "net.fit()"),
     ],
@@ -121,6 +155,13 @@ def test_pbt_mutates_what_the_loop_reads_and_leaves_the_rest(set_up, in_loop):
         ("model = Model(lr=tune.uniform(0, 1))", "model.get(1)"),
         ("lr = tune.uniform(0, 1)\nmodel = Model(lr=lr)", "model.get(1)"),
         ("lr = tune.uniform(0, 1)\nrate = lr * 2", "rate = rate * 0.9"),
+        ("lr = tune.uniform(0, 1)", "print(f'{lr:g}'); tune.report({'lr': lr}, lr=lr)"),
+        ("lr = tune.uniform(0, 1)\nrates = lr * np.linspace(1, 0, 3)", "fit(rates[_])"),
+        ("lr = tune.uniform(0, 1)\nscaled = X * lr", "fit(scaled)"),
+        ("settings = {'lr': tune.uniform(0, 1), 'batch': 32}", "fit(settings['batch'])"),
+        ("settings = {'lr': tune.uniform(0, 1), 'type': np.float32}", "fit(settings['lr'])"),
+        ("state = {'lr': tune.uniform(0, 1), 'w': 0}", "state['w'] += state['lr']"),
+        ("state = {'lr': tune.uniform(0, 1), 'log': []}", "state['log'].append(state['lr'])"),
         ("lr = tune.uniform(0, 1)\nclass Net:\n    def __init__(self):\n        self.a = lr\nnet = Net()", "net.a"),
     ],
 )

@@ -2,15 +2,17 @@
 
 import os
 
+import psutil
 import pytest
 
 import tune_magic as tune
 from tests.support import processes
 from tests.support.trials import column, finish, start
 from tests.support.waiting import states, until
+from tune_magic.worker.processes import is_alive
 
 OWN = """
-    import os, time, tune_magic as tune
+    import os, subprocess, time, tune_magic as tune
 
     class Halves(tune.Searcher):
         def setup(self):
@@ -30,7 +32,9 @@ OWN = """
 
     class Count(tune.Callback):
         def setup(self):
-            self.rows, self.file = 0, open(PATH, "a", buffering=1)
+            self.rows, self.file = 0, open(PATH, "a")
+            with open(f"{PATH}.child", "w") as file:
+                print(subprocess.Popen(["sleep", "600"]).pid, file=file)
         def on_result(self, trial, result):
             self.rows += 1
         def on_experiment_end(self, trials):
@@ -54,8 +58,9 @@ def test_the_notebooks_own_policies_keep_their_state_through_a_killed_runner(own
     demo = start(notebook, options, body)
     until(lambda: len(demo.history()) == 7 and "Count.file cannot be pickled" in str(demo.notices))
 
+    child = psutil.Process(int((tmp_path / "count.child").read_text()))
     processes.sigkill([processes.runner()])
-    until(lambda: demo.state == "INTERRUPTED")
+    until(lambda: demo.state == "INTERRUPTED" and not is_alive(child))
     (tmp_path / "go").touch()
     notebook.restart()
     notebook["PATH"], notebook["GO"] = str(tmp_path / "count"), str(tmp_path / "go")

@@ -127,6 +127,20 @@ def test_a_rung_does_not_wait_for_a_trial_that_no_node_can_hold():
     assert bench.states == ["PRUNED", "PENDING", "PENDING"]
 
 
+@pytest.mark.parametrize("scheduler", ["hyperband", tune.PBT(interval=3)])
+def test_steps_that_a_pause_will_repeat_are_not_lost_in_silence(scheduler):
+    bench = Bench(scheduler=scheduler, samples=2, steps=9, metric="score", mode="max")
+    bench.start(0)
+    bench.report(0)
+    bench.report(0, save=True)
+    bench.report(0, gate=True)
+    bench.end(0, Outcome.YIELDED)
+
+    ((_, text),) = bench.run.notices.values()
+    assert "repeat the steps since their last checkpoint: trial 0 had no checkpoint at iteration 3" in text
+    assert ("tune.PBT(interval=N)" in text) == (scheduler != "hyperband")
+
+
 def test_pbt_replaces_the_worst_and_nan_and_the_copy_outlives_its_original():
     bench = Bench(scheduler=tune.PBT(interval=1), samples=5, steps=9, keep=1, metric="score", mode="max")
     meet(bench, math.nan, 5, 1, 2, 5)
@@ -179,6 +193,14 @@ def test_a_crash_at_any_point_changes_no_decision(scheduler):
 
         assert stormy.play() == calm.play()
         assert [trial.judged for trial in stormy.runner.trials] == [trial.judged for trial in calm.runner.trials]
+
+
+@pytest.mark.parametrize(("curve", "is_said"), [([None, 1], True), ([None, 1, 1, 1], False), ([1], False)])
+def test_a_scheduler_that_never_got_to_see_the_objective_says_so(curve, is_said):
+    serial = Serial("asha", [curve])
+    serial.play()
+
+    assert ("could not judge trial 0, as score came too late" in str(serial.runner.run.notices)) == is_said
 
 
 def test_a_revived_trial_gets_past_the_rung_that_pruned_it():

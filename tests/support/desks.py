@@ -30,4 +30,5 @@ class SimulatedDesks:
 
 def stored_attributes(tables, role):
     """Of the one policy in that role."""
-    return {key.rpartition(".")[2]: value for key, value in keeping.unpack(tables.desk_state(1, role), {}).items()}
+    stored = keeping.unpack(tables.desk_state(1, role), {})
+    return {key.rpartition(".")[2]: value for key, value in stored.items() if "." in key}

@@ -48,3 +48,16 @@ class Diary(tune.Callback):
 
     def on_experiment_end(self, trials):
         self.entries["end"] = [trial.state for trial in trials]
+
+
+class Generations(tune.Searcher):
+    """Suggests nothing until the generation before has ended."""
+
+    def __init__(self, size):
+        self.size, self.ended = size, set()
+
+    def on_trial_end(self, trial):
+        self.ended.add(trial.id)
+
+    def suggest(self, trial_id):
+        return {} if len(self.ended) >= trial_id - trial_id % self.size else None

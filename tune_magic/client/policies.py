@@ -2,6 +2,7 @@
 
 import copy
 import importlib.util
+import inspect
 import sys
 import threading
 from collections.abc import Mapping
@@ -145,8 +146,8 @@ class Policies:
             )
         if live is not None and (unread := [name for name in names if name not in live]):
             raise DeclarationError(
-                f"PBT would change only the label of {' and '.join(unread)}, which the tune.steps() loop never reads: "
-                f"the objects in a copied checkpoint keep their old value. {_APPLY_IN_LOOP}"
+                f"PBT would change only the label of {' and '.join(unread)}, which the tune.steps() loop never takes "
+                f"from a plain variable: the objects in a copied checkpoint keep their old value. {_APPLY_IN_LOOP}"
             )
         return tuple(names)
 
@@ -187,13 +188,21 @@ def _require_method(policy: Policy, base: type[Policy], signature: str) -> None:
 
 
 def _check_hooks(policy: Policy, base: type[Policy]) -> None:
-    """A hook with the wrong name would never be called."""
+    """A hook with the wrong name would never be called, and one with the wrong form would fail late or do nothing."""
     hooks = [name for name in dir(base) if name.startswith("on_")]
-    for name in dir(type(policy)):
+    for name, _ in inspect.getmembers(type(policy), inspect.isroutine):
+        method, what = getattr(policy, name, None), f"{type(policy).__name__}.{name}"
         if name.startswith("on_") and name not in hooks:
-            raise DeclarationError(
-                f"{type(policy).__name__}.{name} would never be called: a {base.__name__} has {', '.join(hooks)}."
-            )
+            raise DeclarationError(f"{what} would never be called: a {base.__name__} has {', '.join(hooks)}.")
+        if name.startswith("_") or not inspect.ismethod(method) or not inspect.isfunction(getattr(base, name, None)):
+            continue
+        if inspect.iscoroutinefunction(method) or inspect.isgeneratorfunction(method):
+            raise DeclarationError(f"{what} must be a plain method, with no async or yield.")
+        arguments = list(inspect.signature(getattr(base, name)).parameters)
+        try:
+            inspect.signature(method).bind(*arguments[1:])
+        except TypeError:
+            raise DeclarationError(f"{what} must take these arguments: def {name}({', '.join(arguments)}).") from None
 
 
 def _described(policy: Any) -> dict[str, str]:

@@ -211,6 +211,7 @@ def _finish(ledger: Ledger, trial: TrialRecord, cause: Cause, reason: str) -> No
     ledger.set_awaits(trial, 0)
     ledger.move(trial, DONE, cause, reason)
     halting.require_objective(ledger, trial)
+    judging.check_judged(ledger, trial)
     enforce_disk_budget(ledger)
 
 

@@ -17,6 +17,9 @@ from tune_magic.core.trial import PENDING, RUNNING, UNFINISHED, Mark, TrialRecor
 _ROWS_AT_ONCE = 1_000
 _PATIENCE = 10.0
 _CRASHES_IN_A_ROW = 3
+_CUT_SHORT = (
+    f"The callbacks were still at work {_PATIENCE:g} s after the run was stopped, and have not heard everything."
+)
 
 
 @dataclass
@@ -52,7 +55,9 @@ class Consulting:
         self._desks: dict[Role, _Desk] = {}
         self._number = 0
         self._edition: int | None = None
+        self._hold = ledger.run.hold
         self._live_at = 0.0
+        """When it last had a live trial, or was told to stop."""
 
     def ask(self) -> None:
         """Called at each flush: send what is due, and note whether the run must wait for answers."""
@@ -61,14 +66,17 @@ class Consulting:
             self._edition = ledger.edition
             self._desks = {role: _Desk(set(range(len(ledger.trials)))) for role in roles(ledger.settings)}
         advising = False
-        if run.hold is None or self._has_live_trials:
-            self._live_at = ledger.clock
+        if run.hold is None or run.hold is not self._hold or self._has_live_trials:
+            self._hold, self._live_at = run.hold, ledger.clock
         for role, desk in self._desks.items():
             self._update_untold(role, desk)
             desk.broken &= run.hold is not None
             if self._is_excused(role, desk):
-                self._abandon(role, desk)
-            elif ledger.draining:  # The next runner will see to it. Only trials that wait at a decision cannot.
+                self._excuse(role, desk)
+                continue
+            if role is Role.SEARCH and run.exhausted and self._has_endings(desk):
+                drawing.reopen(ledger)
+            if ledger.draining:  # The next runner will see to it. Only trials that wait at a decision cannot.
                 advising |= run.hold is None and self._is_due(role, desk)
                 if role is Role.SCHEDULER and ledger.at_gate and not desk.asked:
                     self._consult(role, desk)
@@ -87,6 +95,14 @@ class Consulting:
     def _abandon(self, role: Role, desk: _Desk) -> None:
         desk.asked, desk.warm = None, False
         self._ledger.withdraw_notice(f"slow {role}")
+
+    def _excuse(self, role: Role, desk: _Desk) -> None:
+        if role is Role.CALLBACKS and desk.asked and self._ledger.run.hold in (Hold.KILLED, Hold.BUDGET):
+            self._ledger.notice(_CUT_SHORT, _CUT_SHORT)
+        self._abandon(role, desk)
+
+    def _has_endings(self, desk: _Desk) -> bool:
+        return any(self._ledger.trials[index].state not in UNFINISHED for index in desk.untold)
 
     @property
     def _has_live_trials(self) -> bool:
@@ -118,10 +134,9 @@ class Consulting:
     def _suggestion_wanted(self, role: Role, desk: _Desk) -> int | None:
         if role is not Role.SEARCH or not drawing.has_room(self._ledger):
             return None
-        trials = self._ledger.trials
-        if desk.declined and self._has_live_trials and all(trials[i].state in UNFINISHED for i in desk.untold):
+        if desk.declined and self._has_live_trials and not self._has_endings(desk):
             return None
-        return len(trials)
+        return len(self._ledger.trials)
 
     def _questions(self, role: Role) -> list[int]:
         return [waiter.trial for waiter in judging.waiters(self._ledger)] if role is Role.SCHEDULER else []
@@ -168,6 +183,8 @@ class Consulting:
         ledger, role = self._ledger, asked.role
         ledger.changes.desk_states[role], ledger.changes.run = answer.state, True
         ledger.run.ending_told = asked.ending or ledger.run.ending_told
+        if asked.ending:
+            ledger.withdraw_notice(_CUT_SHORT)
         for text in answer.notices:
             ledger.notice(text, text)
         for brief in asked.briefs:
@@ -179,8 +196,8 @@ class Consulting:
             if trial.id in asked.decide:
                 decision = Decision.PRUNE if trial.id in answer.pruned else Decision.CONTINUE
                 judging.settle(ledger, trial, brief.trial.awaits, decision)
+        desk.declined = asked.suggest is not None and answer.suggestion is None
         if asked.suggest is not None:
-            desk.declined = answer.suggestion is None
             if answer.suggestion is not None:
                 drawing.add_sample(ledger, answer.suggestion)
                 return

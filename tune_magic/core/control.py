@@ -68,7 +68,7 @@ def _select(ledger: Ledger, ids: Iterable[int]) -> list[TrialRecord]:
 
 def kill_run(ledger: Ledger, hold: Hold, cause: Cause, reason: str) -> None:
     unfinished = ledger.having(*UNFINISHED)
-    if unfinished or len(ledger.trials) < ledger.run.total:
+    if unfinished or len(ledger.trials) < ledger.run.total or ledger.run.advising:
         ledger.set_hold(hold, reason)
     for trial in unfinished:
         ledger.move(trial, KILLED, cause, reason)
@@ -224,9 +224,9 @@ def _respecify(ledger: Ledger, spec: Spec, update: bool = False) -> None:
         while ledger.trials and _is_untouched(ledger.trials[-1]):
             ledger.discard_last()
     if update or spec.settings.samples > old.settings.samples:
-        run.exhausted = False
-        ledger.withdraw_notice(drawing.EXHAUSTED_NOTICE)
-    ledger.replan()
+        drawing.reopen(ledger)
+    else:
+        ledger.replan()
     if update:
         ledger.edition += 1
         changed = {p.name for p in spec.space.parameters if p not in old.space.parameters and p not in spec.space.grid}

@@ -53,7 +53,15 @@ def add_by_hand(ledger: Ledger, values: Draw, token: str) -> None:
     ledger.changes.run = True
 
 
+def reopen(ledger: Ledger) -> None:
+    ledger.run.exhausted, ledger.changes.run = False, True
+    ledger.withdraw_notice(EXHAUSTED_NOTICE)
+    ledger.replan()
+
+
 def exhaust(ledger: Ledger) -> None:
+    """Until a trial ends. One that is paused still may, and the searcher may be waiting for just that."""
+    ledger.unreviewed = ledger.changes.run = True
     ledger.run.exhausted, ledger.run.total = True, len(ledger.trials)
     text = f"The search had nothing more to suggest after {plural(len(ledger.trials), 'trial')}."
     ledger.notice(EXHAUSTED_NOTICE, text, "info")

@@ -29,6 +29,8 @@ class Policy:
 
     A copy of the object runs in a process of its own, beside the runner. Its attributes are stored with the effects
     of each call. After an interruption `setup` runs again, and then they are put back.
+
+    The four attributes below are filled in from the run, unless the object has its own of that name.
     """
 
     space: Mapping[str, Distribution]
@@ -58,7 +60,7 @@ class Searcher(Policy):
     def suggest(self, trial_id: int) -> Mapping[Any, Any] | None:
         """Values for the next trial; those left out are drawn at random.
 
-        None means that there is nothing to try until another trial ends. With none running, it ends the search.
+        None means that there is nothing to try until another trial ends. With none left to end, it ends the search.
         """
         raise NotImplementedError
 
@@ -84,7 +86,10 @@ class Callback(Policy):
     """Watches a run. Trials never wait for it, and the run is not DONE until it has heard everything."""
 
     def on_result(self, trial: TrialInfo, result: dict[str, Any]) -> None:
-        """An iteration's metrics, once they are stored. An iteration that runs again is not told again."""
+        """An iteration's metrics, once they are stored. An iteration that runs again is not told again.
+
+        What a cell reports after its loop may come too late for this. `on_trial_end` has it, in `last_result`.
+        """
 
     def on_experiment_end(self, trials: Sequence[TrialInfo]) -> None:
         """Every trial has ended."""

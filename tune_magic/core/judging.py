@@ -30,6 +30,8 @@ _HOW_TO_CHECKPOINT = (
     "Train in `for i in tune.steps():`, give a Trainable save_checkpoint and load_checkpoint, or call "
     "tune.report(…, checkpoint=…) and tune.get_checkpoint()."
 )
+_HOW_OFTEN = "A function should pass a checkpoint with every report"
+_OR_LESS_OFTEN = ", or with every Nth under tune.PBT(interval=N)"
 
 
 def reached_gate(ledger: Ledger, trial: TrialRecord, is_last: bool) -> None:
@@ -137,10 +139,11 @@ def review(ledger: Ledger) -> None:
         ledger.unreviewed = False
         for index, decision in list(ledger.rule.review(waiters(ledger), expected)):
             settle(ledger, ledger.trials[index], ledger.trials[index].awaits, decision)
+    # The user's scheduler answers soon, so trials stay up for it, unless the run is in no state to ask.
     for trial in [ledger.trials[i] for i in sorted(ledger.at_gate)]:
         if trial.intent and trial.intent.state is PAUSED:
             ledger.ask_to_yield(trial, trial.intent, patience=0)
-        elif ledger.settings.scheduler != OWN_SCHEDULER:
+        elif ledger.settings.scheduler != OWN_SCHEDULER or ledger.run.hold in (Hold.HALTED, Hold.DISK):
             ledger.ask_to_yield(trial, Intent(PAUSED, Cause.SCHEDULER, ledger.why_held(trial)), patience=0)
         else:
             continue
@@ -154,11 +157,27 @@ def _is_coming(ledger: Ledger, trial: TrialRecord, iteration: int) -> bool:
 
 def check_checkpointed(ledger: Ledger, trial: TrialRecord) -> None:
     """The trial has stopped to wait. Without a checkpoint it will have to start over, and cannot be copied."""
-    if not trial.is_held or trial.resume_point:
+    point, name = trial.resume_point, ledger.settings.scheduler
+    if not trial.is_held or name == OWN_SCHEDULER or (point and point.iteration >= trial.awaits):
         return
-    name = ledger.settings.scheduler
-    lacking = f"trial {trial.id} had no checkpoint at iteration {trial.awaits}. {_HOW_TO_CHECKPOINT}"
-    if ledger.rule.needs_checkpoints and not ledger.run.overruled:
+    lacking = f"trial {trial.id} had no checkpoint at iteration {trial.awaits}."
+    advice = _HOW_OFTEN + _OR_LESS_OFTEN * ledger.rule.needs_checkpoints
+    if point:
+        text = f"Trials that {name} pauses will repeat the steps since their last checkpoint: {lacking} {advice}."
+    else:
+        lacking += f" {_HOW_TO_CHECKPOINT} {advice}."
+        text = f"Trials that {name} pauses will start over: {lacking}"
+    if ledger.rule.needs_checkpoints and not (point or ledger.run.overruled):
         ledger.halt(f"The scheduler {name} copies checkpoints from trial to trial, but {lacking}")
     elif "no checkpoint" not in ledger.run.notices:
-        ledger.notice("no checkpoint", f"Trials that {name} pauses will start over: {lacking}")
+        ledger.notice("no checkpoint", text)
+
+
+def check_judged(ledger: Ledger, finished: TrialRecord) -> None:
+    """An objective that comes only at the end leaves the scheduler nothing to do."""
+    metric, first = ledger.settings.metric, ledger.rule.next_decision(finished.id, 0)
+    if finished.judged:
+        ledger.withdraw_notice("unjudged")
+    elif first and first < finished.iteration and metric in finished.latest and "unjudged" not in ledger.run.notices:
+        text = f"The scheduler could not judge trial {finished.id}, as {metric} came too late. Report it at every step."
+        ledger.notice("unjudged", text)

@@ -62,9 +62,15 @@ def _checked(value: Any, parameter: Parameter, objects: Mapping[str, Any]) -> An
     name, kind, args = parameter.name, parameter.kind, parameter.args
     given = f"has {name}={plain.unwrap_scalar(value)!r:.60}"
     if kind in ("choice", "grid_search"):
-        exact = (o for o in args if (objects.get(o.key, o) if isinstance(o, Opaque) else o) is value)
-        for option in (*exact, *(o for o in args if _is_option(value, o, objects))):
-            return option
+        for option in args:
+            if (objects.get(option.key, option) if isinstance(option, Opaque) else option) is value:
+                return option
+        labels = [option.label for option in args if isinstance(option, Opaque)]
+        if not plain.is_plain(value) and (second := f"{plain.label(value)} #2") in labels:
+            raise ValueError(f"{given}, and several options look like that. Name one in quotes, such as {second!r}.")
+        for option in args:
+            if _is_option(value, option, objects):
+                return option
         raise ValueError(f"{given}, which is not among its options: {', '.join(map(repr, args)):.200}.")
     if kind == "sample_from":
         if not plain.is_plain(value):

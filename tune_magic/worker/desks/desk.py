@@ -1,6 +1,7 @@
 """Answering a run's consults with one role's policies."""
 
-from collections.abc import Mapping
+import io
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tune_magic.core import points, results
@@ -20,6 +21,9 @@ from tune_magic.worker.desks import keeping
 from tune_magic.worker.desks.messages import SCHEDULER, SEARCH, Errand, callback_key
 
 _UNTOLD = Mark(False, 0, "")
+_SET_UP = "set-up"
+"""Stored beside the attributes: which code set them up, and a digest of what it gave each."""
+_MET = "met"
 
 
 class Desk:
@@ -42,13 +46,39 @@ class Desk:
 
             self._optuna = OptunaSearch(spec, own, saved)
         self._facts = self._gather_facts()
-        for key, policy in self._policies.items():
-            vars(policy).update(self._facts)
+        for policy in self._policies.values():
+            vars(policy).update(
+                {name: fact for name, fact in self._facts.items() if getattr(policy, name, None) is None}
+            )
             self._seed("setup")
             policy.setup()
-            prefix = f"{key}."
-            vars(policy).update({k.removeprefix(prefix): v for k, v in saved.items() if k.startswith(prefix)})
+        self._baseline = {name: keeping.digest(value, namespace) for name, value in self._attributes().items()}
+        # A callback that an update has brought in missed the start of some trials. These it has been told of since.
+        met = saved.pop(_MET, dict.fromkeys(self._policies))
+        self._met: dict[str, set[int] | None] = {key: met.get(key, set()) for key in self._policies}
+        self._put_back(saved if self._policies else {})
         self._unsaved: set[str] = set()
+
+    def _attributes(self) -> dict[str, Any]:
+        return {
+            f"{key}.{name}": value
+            for key, policy in self._policies.items()
+            for name, value in vars(policy).items()
+            if name not in self._facts or value is not self._facts[name]
+        }
+
+    def _put_back(self, saved: dict[str, Any]) -> None:
+        """As with a cell's variables: after an update, an attribute that no call changed keeps its new value."""
+        code, baseline = saved.pop(_SET_UP, (None, {}))
+        for name, value in saved.items():
+            key, _, attribute = name.rpartition(".")
+            before = baseline.get(name)
+            is_edited = code != self._spec.program.archive and self._baseline.get(name) not in (None, before)
+            if key in self._policies and not (
+                is_edited and before and keeping.digest(value, self._namespace) == before
+            ):
+                vars(self._policies[key])[attribute] = value
+                self._baseline[name] = before
 
     def _gather_facts(self) -> dict[str, Any]:
         settings = self._spec.settings
@@ -75,12 +105,8 @@ class Desk:
             for brief in consult.briefs:
                 self._tell(brief, infos[brief.trial.id], errand.rows.get(brief.trial.id, []))
             suggestion, pruned = self._ask(consult, infos)
-            values = {
-                f"{key}.{name}": value
-                for key, policy in self._policies.items()
-                for name, value in vars(policy).items()
-                if name not in self._facts or value is not self._facts[name]
-            }
+            values = self._attributes() | {_SET_UP: (self._spec.program.archive, self._baseline), _MET: self._met}
+            _flush_files(values.values())
         state, left_out = keeping.pack(values, self._namespace)
         notices = [_unsaved(name) for name in left_out if name not in self._unsaved]
         self._unsaved.update(left_out)
@@ -106,8 +132,13 @@ class Desk:
 
     def _tell(self, brief: Brief, info: TrialInfo, rows: list[Row]) -> None:
         before, after = brief.before or _UNTOLD, brief.after
-        for policy in self._policies.values():
-            if after.started and not before.started:
+        if before == after:
+            return
+        for key, policy in self._policies.items():
+            met = self._met[key]
+            if after.started and not (before.started if met is None else info.id in met):
+                if met is not None:
+                    met.add(info.id)
                 self._seed((info.id, "start"))
                 policy.on_trial_start(info)
             for row in rows:
@@ -140,6 +171,13 @@ class Desk:
         if not isinstance(decision, str) or decision.lower() not in ("continue", "prune"):
             raise TuneError(f"{type(scheduler).__name__}.decide must return 'continue' or 'prune', not {decision!r}.")
         return decision.lower() == "prune"
+
+
+def _flush_files(values: Iterable[Any]) -> None:
+    """The answer says that the news was heard. A line still in a buffer would be missed by a reader, or lost."""
+    for value in values:
+        if isinstance(value, io.IOBase) and not value.closed:
+            value.flush()
 
 
 def _unsaved(name: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tune_magic.packing import archive
 from tune_magic.packing.archive import Archive
+from tune_magic.packing.fingerprint import fingerprint
 from tune_magic.packing.pickler import Scope
 from tune_magic.worker import contents
 
@@ -19,6 +20,13 @@ def pack(values: dict[str, Any], namespace: dict[str, Any]) -> tuple[bytes, list
     if stream.uses_namespace:
         sections["support"], _ = contents.dump_what_can_be(definitions, Scope([namespace]))
     return b"".join(archive.pack(sections, {}, share_from=sys.maxsize).file.chunks), left_out
+
+
+def digest(value: Any, namespace: dict[str, Any]) -> str | None:
+    try:
+        return fingerprint(value, contents.by_name(namespace, contents.definitions_in(namespace))).whole
+    except Exception:
+        return None
 
 
 def unpack(state: bytes | None, namespace: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A desk's process. It answers one errand at a time, and ends when its runner stops talking."""
 
+import atexit
 import os
 import queue
 import sys
@@ -11,10 +12,12 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from tune_magic.core.advice import Advised, DeskFailed, Role
 from tune_magic.core.resources import NO_RESOURCES
 from tune_magic.core.spec import OWN_SEARCH
-from tune_magic.worker import tracebacks
+from tune_magic.worker import processes, tracebacks
 from tune_magic.worker.depot import Depot
 from tune_magic.worker.desks.desk import Desk
 from tune_magic.worker.desks.messages import Errand
@@ -27,6 +30,7 @@ _GRACE_SECONDS = 2.0
 
 def main(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
+    atexit.register(_end_children)  # First, so that it runs last: libraries wind their own helpers down.
     connection = Connection(descriptor)
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(connection, inbox), daemon=True).start()
@@ -55,7 +59,13 @@ def _listen(connection: Connection, inbox: "queue.SimpleQueue[Any]") -> None:
     except (EOFError, OSError):
         inbox.put(None)
         threading.Event().wait(_GRACE_SECONDS)
+        _end_children()
         os._exit(0)
+
+
+def _end_children() -> None:
+    """The runner sees to this too, unless it has been killed."""
+    processes.kill(psutil.Process().children(recursive=True))
 
 
 def _open(context: Context, errand: Errand, stack: ExitStack, places: dict[str, str]) -> Desk:
