@@ -127,3 +127,15 @@ def test_a_later_experiment_gets_its_share_before_the_first_is_done(tmp_path):
     until(lambda: (states(first).count("DONE"), states(first).count("RUNNING")) == (4, 2))
     until(lambda: states(second).count("RUNNING") == 1)
     assert states(first).count("PENDING") == 4
+
+
+def test_short_trials_that_take_turns_on_one_worker_still_get_a_second(own_runner):
+    def train(config):
+        tune.report(pid=os.getpid())
+
+    tune.run(train, name="warm").wait()
+    pair = [tune.run(train, name=name, samples=100_000, concurrency=1) for name in "ab"]
+
+    until(lambda: len({pid for experiment in pair for pid in experiment.history().get("pid", ())}) == 2)
+    for experiment in pair:
+        experiment.kill()

@@ -104,10 +104,15 @@ class RayExecutor:
         return [waiting for waiting in queue.values() if waiting not in sizing[1:]]
 
     def _match_starting(self, wanted: Counter[Request]) -> None:
-        missing = wanted.copy()
+        """A start that is no longer needed goes on for a while, unless its resources are wanted for another request.
+
+        Short trials that take turns on one worker would otherwise call off the second worker's start for ever.
+        """
+        missing, now = wanted.copy(), time.monotonic()
         for worker in list(self._starting):
             missing[worker.request] -= 1
-            if missing[worker.request] < 0:
+            overdue = not self._embedded and now - worker.since > _IDLE_ON_SHARED_CLUSTER
+            if missing[worker.request] < 0 and (overdue or wanted.keys() - {worker.request}):
                 self._retire(worker)
         for request in missing.elements():
             try:
