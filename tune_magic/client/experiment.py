@@ -177,9 +177,9 @@ class Experiment:
         """Run the failed trials again, from their checkpoints."""
         self._handle.command("retry")
 
-    def extend(self, samples: int | None = None, steps: int | None = None) -> None:
-        """Raise the totals. Trials that reached the old step limit go on from the end of their loop."""
-        given = {"samples": samples, "steps": steps}
+    def extend(self, samples: int | None = None, steps: int | None = None, *, concurrency: int | None = None) -> None:
+        """Raise the totals, or change the concurrency. Trials that reached the old step limit go on from there."""
+        given = {"samples": samples, "steps": steps, "concurrency": concurrency}
         totals = {name: OPTIONS[name].read(value, name) for name, value in given.items() if value is not None}
         if not totals:
             raise TuneError("extend needs a new total: extend(samples=40), extend(steps=50), or both.")

@@ -32,6 +32,8 @@ class Retry:
 class Extend:
     samples: int | None = None
     steps: int | None = None
+    concurrency: int | None = None
+    """0 lifts the limit."""
 
 
 @dataclass(frozen=True)

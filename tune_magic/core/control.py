@@ -137,6 +137,8 @@ def _retry(ledger: Ledger, ids: list[int] | None) -> None:
 def _extend(ledger: Ledger, command: cmd.Extend) -> None:
     old = ledger.settings
     new = replace(old, samples=command.samples or old.samples, steps=command.steps or old.steps)
+    if command.concurrency is not None:
+        new = replace(new, concurrency=command.concurrency or None)
     for name, before, after in (("samples", old.samples, new.samples), ("steps", old.steps, new.steps)):
         if before and after and after < before:
             raise TuneError(f"extend takes new totals: this run has {name}={before} already, so {after} adds none.")

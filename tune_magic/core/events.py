@@ -1,6 +1,6 @@
 """What happens to a run: the state machine's input, along with `commands.py`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
@@ -49,6 +49,8 @@ class Room:
     """So many of the run's trials would fit the cluster at once."""
 
     trials: int
+    capacity: dict[str, float] = field(default_factory=dict)
+    """What the cluster has in all of the resources that they ask for."""
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class TrialRunner:
             case Advised() | DeskFailed():
                 self._consulting.answered(event)
             case ev.Room():
-                ledger.room = event.trials
+                ledger.room, self.run.capacity, ledger.changes.run = event.trials, event.capacity, True
             case ev.Adopted():
                 self._adopt(event.cluster)
             case ev.Draining():

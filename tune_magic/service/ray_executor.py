@@ -74,7 +74,8 @@ class RayExecutor:
     def _tell_room(self, job: Job, request: Request | None) -> None:
         if request and (room := room_for(request, self.survey.nodes, can_grow=not self._embedded)) != job.room:
             job.room = room
-            self._post(Batch(job, [ev.Room(room)]))
+            whole = total(self.survey.nodes.values())
+            self._post(Batch(job, [ev.Room(room, {name: whole.get(name, 0) for name in request.required_resources})]))
 
     def settle(self) -> None:
         """Called when the thread has nothing else to do: match waiting attempts with workers."""
