@@ -16,9 +16,9 @@ class Output:
 
 
 class Kernel:
-    def __init__(self, **options):
+    def __init__(self, load=True, **options):
         self.manager, self.client = start_new_kernel(startup_timeout=120, **options)
-        self.run("%load_ext tune_magic" + GATE)
+        self.run("%load_ext tune_magic" + GATE if load else "")
 
     def __enter__(self):
         return self

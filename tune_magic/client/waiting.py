@@ -11,6 +11,7 @@ from tune_magic.core.quantities import plural
 from tune_magic.core.run import RunState
 from tune_magic.core.trial import FAILED, PENDING, RUNNING, UNFINISHED
 from tune_magic.link import home
+from tune_magic.store import queries
 from tune_magic.store.reader import RunView
 
 _PAUSE_SECONDS = 10.0
@@ -99,7 +100,8 @@ def watch(handle: Handle, timeout: float | None, progress: Progress | None) -> I
             if progress:
                 progress.show(view, last=out_of_time or state not in (RunState.RUNNING, RunState.INTERRUPTED))
             if state is RunState.INTERRUPTED:
-                got_to = [(trial.state, trial.furthest) for trial in view.trials()]
+                unfinished = queries.page(view, queries.Filter([*UNFINISHED]), "id", False, 0, -1)
+                got_to = [(trial.id, trial.furthest) for trial in queries.records(view, unfinished)]
                 fruitless, reached = fruitless + 1 if got_to == reached else 0, got_to
                 lost = view.record.notices.get("cluster lost", ("", ""))[1]
         name = handle.folder.name

@@ -24,6 +24,7 @@ from tune_magic.core.trial import (
 
 CRASHES_IN_A_ROW = 3
 _CAUSES_SHOWN = 5
+_BRIEF_SECONDS = 0.05
 _UNUSED_CHECKPOINT = (
     "A resumed trial started over, as its code did not load its checkpoint. "
     "Call tune.get_checkpoint() before the first report."
@@ -177,7 +178,7 @@ def _ended(ledger: Ledger, trial: TrialRecord, event: ev.Ended) -> None:
         case Outcome.STOP_RULE:
             _finish(ledger, trial, Cause.STOP, event.reason)
         case Outcome.YIELDED:
-            ledger.requeue(trial, trial.intent.reason if trial.intent else "interrupted", yielded=True)
+            ledger.requeue(trial, trial.intent.reason if trial.intent else event.reason or "interrupted", yielded=True)
             judging.check_checkpointed(ledger, trial)
         case Outcome.RAISED:
             _raised(ledger, trial, event)
@@ -210,6 +211,7 @@ def _finish(ledger: Ledger, trial: TrialRecord, cause: Cause, reason: str) -> No
         return
     ledger.set_awaits(trial, 0)
     ledger.move(trial, DONE, cause, reason)
+    ledger.brief_streak = ledger.brief_streak + 1 if trial.timing.total < _BRIEF_SECONDS else 0
     halting.require_objective(ledger, trial)
     judging.check_judged(ledger, trial)
     enforce_disk_budget(ledger)

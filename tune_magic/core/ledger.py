@@ -55,6 +55,8 @@ class Ledger:
         self.unreviewed = True
         """Whether anything has happened that could end their wait."""
         self.room = 1
+        self.brief_streak = 0
+        """How many trials in a row took next to no time."""
         self.edition = 0
         """Raised when what searchers, schedulers and callbacks have been told no longer holds."""
         self.queue = sorted(_place(trial) for trial in self.having(PENDING))

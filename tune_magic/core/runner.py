@@ -17,6 +17,8 @@ _LONGEST_TICK = 5.0
 _SAVE_TIME_EVERY = 2.0
 _LEAST_WAITING = 4
 _MOST_UNPLACEABLE = 100
+_LEAST_STREAK = 8
+_MOST_AHEAD = 256
 
 
 class TrialRunner:
@@ -167,6 +169,8 @@ class TrialRunner:
         most = running + max(_LEAST_WAITING, running)
         if settings.resources is None:
             most += min(len(ledger.unplaceable), _MOST_UNPLACEABLE)  # Smaller trials may be behind these.
+        else:  # The executor gives brief trials to its workers by the handful.
+            most += min(max(0, ledger.brief_streak - _LEAST_STREAK), _MOST_AHEAD)
         most = min(most, settings.concurrency or most) - ledger.places_kept
         while ledger.queue and len(ledger.leased) < most:
             _, index = heapq.heappop(ledger.queue)

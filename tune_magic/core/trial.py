@@ -1,5 +1,6 @@
 """A trial as plain data, and the moves that it may make between states."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
@@ -205,29 +206,37 @@ class TrialRecord:
         }
 
     def to_json(self) -> dict[str, Any]:
-        """Without its checkpoints, which may be many, and are stored one by one."""
-        return {
-            **{name: value for name, value in vars(self).items() if name != "checkpoints"},
-            "draw": plain.encode(self.draw),
-            "first_draw": plain.encode(self.first_draw),
-            "lineage": [[iteration, trial, plain.encode(draw)] for iteration, trial, draw in self.lineage],
-            "intent": self.intent and vars(self.intent),
-            "workers": self.workers and vars(self.workers),
-            "request": resources.to_json(self.request),
-        }
+        """Without its checkpoints, which are stored one by one, and without what is still as in a new trial."""
+        data = {name: value for name, value in vars(self).items() if value != _NEW[name] and name != "checkpoints"}
+        for name in data.keys() & _CODECS:
+            data[name] = _CODECS[name][0](data[name])
+        return data
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "TrialRecord":
-        trial = cls(**data)
-        trial.draw, trial.first_draw = plain.decode(data["draw"]), plain.decode(data["first_draw"])
-        trial.lineage = [Stretch(iteration, index, plain.decode(draw)) for iteration, index, draw in data["lineage"]]
-        trial.told = {role: Mark(*mark) for role, mark in data["told"].items()}
-        trial.timing, trial.restored = Timing(*data["timing"]), tuple(data["restored"])
-        trial.state, trial.cause = TrialState(data["state"]), Cause(data["cause"])
-        if intent := data["intent"]:
-            trial.intent = Intent(TrialState(intent["state"]), Cause(intent["cause"]), intent["reason"])
-        trial.judged = [(iteration, cost) for iteration, cost in data["judged"]]
-        if workers := data["workers"]:
-            trial.workers = WorkerHealth(**{**workers, "causes": tuple(workers["causes"])})
-        trial.request = resources.from_json(data["request"])
-        return trial
+        return cls(**data | {name: _CODECS[name][1](data[name]) for name in data.keys() & _CODECS})
+
+
+def _as_it_is(value: Any) -> Any:
+    return value
+
+
+_NEW = vars(TrialRecord(0, {})) | {"id": None, "draw": None}
+_CODECS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "draw": (plain.encode, plain.decode),
+    "first_draw": (plain.encode, plain.decode),
+    "state": (_as_it_is, TrialState),
+    "cause": (_as_it_is, Cause),
+    "intent": (vars, lambda data: Intent(TrialState(data["state"]), Cause(data["cause"]), data["reason"])),
+    "request": (resources.to_json, resources.from_json),
+    "judged": (_as_it_is, lambda data: [*map(tuple, data)]),
+    "lineage": (
+        lambda lineage: [[iteration, trial, plain.encode(draw)] for iteration, trial, draw in lineage],
+        lambda data: [Stretch(iteration, trial, plain.decode(draw)) for iteration, trial, draw in data],
+    ),
+    "told": (_as_it_is, lambda data: {role: Mark(*mark) for role, mark in data.items()}),
+    "timing": (_as_it_is, Timing._make),
+    "restored": (_as_it_is, tuple),
+    "workers": (vars, lambda data: WorkerHealth(**{**data, "causes": tuple(data["causes"])})),
+}
+"""How the fields that JSON does not hold as they are get written, and read."""

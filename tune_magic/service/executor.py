@@ -19,7 +19,9 @@ class Job:
     unswept: int = 0
     """Aborted attempts whose processes may not be gone yet."""
     room: int = 0
-    """What the executor last said would fit. Only its thread uses this."""
+    """What the executor last said would fit."""
+    brief_streak: int = 0
+    """How many trials in a row were over at once. Only the executor's thread uses these two."""
 
 
 @dataclass(frozen=True)

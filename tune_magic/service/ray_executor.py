@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 import ray
@@ -13,7 +14,7 @@ from tune_magic.core import events as ev
 from tune_magic.core.events import Outcome
 from tune_magic.core.instructions import Abort, Instruction, Start
 from tune_magic.core.resources import Request, total
-from tune_magic.service import cluster, remote_worker, ticket, transfers
+from tune_magic.service import cluster, lineups, remote_worker, ticket, transfers
 from tune_magic.service.allocation import Allocation, allocate, room_for
 from tune_magic.service.cluster import Survey
 from tune_magic.service.executor import Batch, Job, Swept
@@ -23,7 +24,7 @@ from tune_magic.store import files
 from tune_magic.worker import protocol
 from tune_magic.worker.deaths import is_node_death
 from tune_magic.worker.processes import Whereabouts
-from tune_magic.worker.protocol import Fetch, Message, Order, Output, Spent, Upload
+from tune_magic.worker.protocol import Fetch, Lineup, Message, Onward, Order, Output, Recall, Returned, Spent, Upload
 
 T = TypeVar("T")
 
@@ -31,6 +32,7 @@ _IDLE_ON_SHARED_CLUSTER = 5.0
 _SLOW_START = 3.0
 _BROKEN_GROUP_SECONDS = 10.0
 _FAILED_STARTS = 5
+_LEAST_CONSIDERED = 4
 
 
 class RayExecutor:
@@ -55,21 +57,41 @@ class RayExecutor:
         self._stale = False
 
     def apply(self, job: Job, instructions: Sequence[Instruction]) -> None:
+        starts = [instruction for instruction in instructions if isinstance(instruction, Start)]
+        if starts:
+            self._tell_room(job, starts[-1].request)
         for instruction in instructions:
             worker = self._placed.get((job, instruction.lease))
             if isinstance(instruction, Start):
                 self._queues.setdefault(job, {})[instruction.lease] = Ticket(job, job.context, instruction)
                 self._stale = True
-                self._tell_room(job, instruction.request)
             elif not isinstance(instruction, Abort):
                 if worker:
                     worker.send([instruction], self._died)
             elif worker:
                 self._retire(worker, lambda _: self._post(Swept(job)))
-            else:
-                self._queues.get(job, {}).pop(instruction.lease, None)
+            elif self._queues.get(job, {}).pop(instruction.lease, None) or not self._recall(job, instruction.lease):
                 self._stale = True
                 self._post(Swept(job))
+
+    def _recall(self, job: Job, lease: int) -> bool:
+        """False if it is in no lineup. Otherwise it counts as swept once its worker has handed it back."""
+        for worker in self._busy:
+            for lined_up in worker.lineup:
+                if (lined_up.job, lined_up.start.lease) == (job, lease):
+                    if not any(other.recalled for other in worker.lineup):
+                        worker.send([Recall()], self._died)
+                    lined_up.recalled = True
+                    return True
+        return False
+
+    def _take_back(self, worker: RemoteWorker) -> None:
+        while worker.lineup:
+            lined_up, self._stale = worker.lineup.pop(), True
+            if lined_up.recalled:
+                self._post(Swept(lined_up.job))
+            else:
+                self._queues[lined_up.job] = {lined_up.start.lease: lined_up, **self._queues.get(lined_up.job, {})}
 
     def _tell_room(self, job: Job, request: Request | None) -> None:
         if request and (room := room_for(request, self.survey.nodes, can_grow=not self._embedded)) != job.room:
@@ -90,6 +112,8 @@ class RayExecutor:
             self.survey.nodes,
             can_grow=not self._embedded,
         )
+        for waiting, _ in plan.assign:
+            del self._queues[waiting.job][waiting.start.lease]
         for waiting, worker in plan.assign:
             self._assign(waiting, worker)
         for worker in plan.retire:
@@ -98,9 +122,12 @@ class RayExecutor:
             reason = ticket.refusal(waiting.request, self.survey.nodes).replace("Each trial", "It", 1)
             self._end_waiting(waiting, Outcome.RAISED, reason)
         self._match_starting(plan.starting)
+        self._stale |= any(worker.lineup for _, worker in plan.assign)  # The plan may speak of tickets that they took.
 
     def _eligible(self, queue: dict[int, Ticket]) -> list[Ticket]:
-        """One worker is enough to ask a trainable what its trials need."""
+        """One worker is enough to ask a trainable what its trials need. Those kept ready for lineups ask for none."""
+        if next(iter(queue.values())).start.spec.settings.resources:
+            return list(islice(queue.values(), max(_LEAST_CONSIDERED, len(self._busy) + len(self._idle))))
         sizing = [held for held in (*self._busy.values(), *queue.values()) if held.start.request is None]
         return [waiting for waiting in queue.values() if waiting not in sizing[1:]]
 
@@ -142,19 +169,19 @@ class RayExecutor:
     def _assign(self, waiting: Ticket, worker: RemoteWorker) -> None:
         assert worker.where
         job, start = waiting.job, waiting.start
-        del self._queues[job][start.lease]
         self._queues[job] = self._queues.pop(job)
         self._idle.remove(worker)
         self._busy[worker], self._placed[job, start.lease] = waiting, worker
-        waiting.heard = time.monotonic()
+        waiting.heard = waiting.began = time.monotonic()
         worker.world = waiting.world
         worker.spent |= worker.world is None
         orders: list[Order] = [] if worker.context is waiting.context else [waiting.context]
         worker.context = waiting.context
         if start.request:
-            self._post(
-                Batch(job, [ev.Started(*waiting.who, worker.where.node_ip, worker.where.host, worker.where.pid)])
-            )
+            self._post(Batch(job, [_started(waiting, worker.where)]))
+        worker.lineup = lineups.take(waiting, self._queues[job])
+        if worker.lineup:
+            orders.append(Lineup([lined_up.assignment() for lined_up in worker.lineup]))
         worker.send([*orders, waiting.assignment()], self._died)
 
     def _poll(self, worker: RemoteWorker) -> None:
@@ -166,10 +193,22 @@ class RayExecutor:
         if held is None:
             self._poll(worker)
             return
-        events = [event for message in messages if (event := self._digest(worker, held, message))]
+        events: list[ev.AttemptEvent] = []
+        for message in messages:
+            if isinstance(message, Onward):
+                job, held = held.job, self._go_onward(worker, held)
+                events.append(message.ended)
+                if held.recalled:  # Too late.
+                    self._post(Batch(job, events))
+                    self._retire(worker, lambda _: self._post(Swept(job)))  # noqa: B023
+                    return
+                assert worker.where
+                events.append(_started(held, worker.where))
+            elif event := self._digest(worker, held, message):
+                events.append(event)
         if any(isinstance(event, ev.Reported | ev.Alive) for event in events):
             held.heard = time.monotonic()
-        last = next((event for event in events if isinstance(event, ev.Ended | ev.Sized)), None)
+        last = next((e for e in events if isinstance(e, ev.Ended | ev.Sized) and e.lease == held.start.lease), None)
         if last is None:
             if events:
                 self._post(Batch(held.job, events, lambda: self._later(lambda: self._poll(worker), 0)))
@@ -180,6 +219,7 @@ class RayExecutor:
             self._blame_group_or_trial(worker, held, last)
         else:
             self._post(Batch(held.job, events))
+            lineups.note_ending(held.job, held)
             if worker.spent or (isinstance(last, ev.Ended) and last.outcome in (Outcome.CRASHED, Outcome.DISK_FULL)):
                 self._retire(worker)
                 if not worker.left_something:  # No need to keep the next trial waiting for the sweep.
@@ -189,6 +229,13 @@ class RayExecutor:
                 self._idle.append(worker)
                 worker.since = time.monotonic()
                 self._poll(worker)
+
+    def _go_onward(self, worker: RemoteWorker, ended: Ticket) -> Ticket:
+        following = self._busy[worker] = worker.lineup.popleft()
+        self._placed[following.job, following.start.lease] = self._placed.pop((ended.job, ended.start.lease))
+        following.heard = following.began = time.monotonic()
+        ended.job.brief_streak += 1
+        return following
 
     def _digest(self, worker: RemoteWorker, held: Ticket, message: Message) -> ev.AttemptEvent | None:
         """Deal with what is the executor's business, and return what is the run's."""
@@ -212,6 +259,9 @@ class RayExecutor:
                     if files.is_disk_full(error):
                         return ev.Ended(*held.who, Outcome.DISK_FULL, "a checkpoint did not fit")
                     return ev.Ended(*held.who, Outcome.CRASHED, f"its checkpoint could not be stored: {error}")
+            case Returned():
+                held.job.brief_streak //= 2
+                self._take_back(worker)
             case Spent():
                 worker.spent = worker.left_something = True
         return None
@@ -235,6 +285,7 @@ class RayExecutor:
         if held:
             del self._placed[held.job, held.start.lease]
         self._broken.pop(worker, None)
+        self._take_back(worker)
         self._stale = True
         return held
 
@@ -270,9 +321,15 @@ class RayExecutor:
             self._failed_to_start(worker.request, error)
             return
 
+        suspects = list(worker.lineup)  # It may have gone on to any of them before we heard.
+        for suspect in suspects:
+            suspect.goes_alone = True
+
         def report(output: bytes | None) -> None:
             if held and (not self._embedded or cluster.embedded_is_alive()):  # Otherwise the runner is about to go.
                 outcome, reason, detail = _diagnose(where, error, output)
+                if suspects and outcome is Outcome.CRASHED:
+                    outcome, reason, detail = Outcome.YIELDED, "its process died in a row of short trials", None
                 self._post(Batch(held.job, [ev.Ended(*held.who, outcome, reason, detail)]))
 
         self._retire(worker, report)
@@ -333,7 +390,7 @@ class RayExecutor:
         free = plan.free if self._embedded else {name: min(plan.free[name], left.get(name, 0)) for name in plan.free}
         for job, queue in self._queues.items():
             events = []
-            for waiting in queue.values():
+            for waiting in self._eligible(queue) if queue and job.brief_streak else queue.values():
                 unplaceable = waiting in plan.unplaceable
                 if unplaceable:
                     reason = f"{ticket.unplaceable_reason(waiting.request, nodes, 'the cluster')}; waiting for a node"
@@ -348,6 +405,10 @@ class RayExecutor:
                     events.append(ev.Waiting(*waiting.who, reason, unplaceable))
             if events:
                 self._post(Batch(job, events))
+
+
+def _started(held: Ticket, where: Whereabouts) -> ev.Started:
+    return ev.Started(*held.who, where.node_ip, where.host, where.pid)
 
 
 def _diagnose(where: Whereabouts, error: Any, output: bytes | None) -> tuple[Outcome, str, str | None]:

@@ -1,6 +1,7 @@
 """The runner's handle on one worker: its actor, its placement group, and calls that survive a hiccup."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -11,6 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, Place
 
 from tune_magic.core.resources import Amounts, Request, actor_options
 from tune_magic.service.actor import TrialWorker
+from tune_magic.service.ticket import Ticket
 from tune_magic.worker import processes
 from tune_magic.worker.processes import Whereabouts
 from tune_magic.worker.protocol import Context, Order
@@ -35,6 +37,7 @@ class RemoteWorker:
         """Every node that its group has been on. Ray moves a lost node's bundles, but not the actors in them."""
         self.world: Hashable | None = None
         self.context: Context | None = None
+        self.lineup: deque[Ticket] = deque()
         self.received = 0
         self.spent = len(request.bundles) > 1  # A group's own actors and tasks must go when its trial does.
         self.left_something = self.gone = False

@@ -7,6 +7,7 @@ so a trial that resumes from the wrong place, or skips or repeats a step, gives 
 import heapq
 import itertools
 import random
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -48,7 +49,15 @@ class Attempt:
 
 
 class SimulatedExecutor:
-    def __init__(self, seed: int, nodes: int, slots: int, post: Callable[[Batch | Swept], None]) -> None:
+    def __init__(
+        self,
+        seed: int,
+        nodes: int,
+        slots: int,
+        post: Callable[[Batch | Swept], None],
+        step_seconds: tuple[float, float] = (0.2, 1.0),
+    ) -> None:
+        self._step_seconds = step_seconds
         self.now = 1.0
         self.random = random.Random(seed)
         self.up = dict.fromkeys(range(nodes), True)
@@ -95,14 +104,15 @@ class SimulatedExecutor:
                 self.after(0.01, lambda: self._go_on(attempt))
 
     def _place(self) -> None:
+        load = Counter(attempt.node for attempt in self.attempts)
         for attempt in [attempt for attempt in self.attempts if attempt.node is None]:
-            load = [other.node for other in self.attempts]
-            free = [node for node, up in self.up.items() if up and load.count(node) < self._slots]
+            free = [node for node, up in self.up.items() if up and load[node] < self._slots]
             if not free:
                 return
             attempt.node = self.random.choice(free)
             self._tell(attempt, ev.Started, f"node {attempt.node}")
             self._restore(attempt)
+            load[attempt.node] += not attempt.over
 
     def _restore(self, attempt: Attempt) -> None:
         if saved := attempt.start.checkpoint:
@@ -125,7 +135,7 @@ class SimulatedExecutor:
                 self._tell(attempt, ev.Checkpointed, self._save(attempt))
             self.end(attempt, Outcome.YIELDED)
         else:
-            self.after(self.random.uniform(0.2, 1.0), lambda: self._step(attempt))
+            self.after(self.random.uniform(*self._step_seconds), lambda: self._step(attempt))
 
     def _at_limit(self, attempt: Attempt) -> bool:
         return attempt.iteration >= (attempt.settings.steps or 1)

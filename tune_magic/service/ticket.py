@@ -22,6 +22,11 @@ class Ticket:
     told: str = ""
     """The last reason given for its wait."""
     heard: float = field(default_factory=time.monotonic)
+    began: float = 0.0
+    goes_alone: bool = False
+    """It was in a lineup whose worker died, and may be why."""
+    recalled: bool = False
+    """It was aborted while in a lineup."""
     healthy_workers: int | None = None
     """None unless it has a worker set."""
 

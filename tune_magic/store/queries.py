@@ -13,7 +13,7 @@ from tune_magic.store.reader import RunView
 # Python writes these two words, which the JSON of older SQLites does not have.
 _RECORD = "replace(replace(record, 'NaN', 'null'), 'Infinity', '9e999')"
 _RANK = f"CASE state {' '.join(f'WHEN {state.value!r} THEN {rank}' for rank, state in enumerate(TrialState))} END"
-_OWN = {"id": "trial", "state": _RANK, "iteration": f"json_extract({_RECORD}, '$.iteration')"}
+_OWN = {"id": "trial", "state": _RANK, "iteration": f"ifnull(json_extract({_RECORD}, '$.iteration'), 0)"}
 _ATTENTION = "CASE state WHEN 'RUNNING' THEN 0 WHEN 'FAILED' THEN 1 ELSE 2 END"
 
 Operator = Literal["<", "<=", "=", "!=", ">=", ">"]
@@ -59,7 +59,7 @@ def _where(view: RunView, wanted: Filter) -> _Sql:
         values += states
     for word in wanted.words:
         in_config = f"SELECT 1 FROM json_tree({_RECORD}, '$.draw') WHERE key != '$' AND instr(lower(atom), lower(?))"
-        in_reason = f"instr(lower(state || ' ' || json_extract({_RECORD}, '$.reason')), lower(?))"
+        in_reason = f"instr(lower(state || ' ' || ifnull(json_extract({_RECORD}, '$.reason'), '')), lower(?))"
         clauses.append(f"(CAST(trial AS TEXT) = ? OR {in_reason} OR EXISTS ({in_config}))")
         values += [_as_stored(word)] * 3
     for comparison in wanted.comparisons:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tune_magic.core.errors import TuneError
-from tune_magic.core.instructions import Changes, Rollback
+from tune_magic.core.instructions import Changes, Rollback, Row
 from tune_magic.core.ranking import cost
 from tune_magic.core.run import RunRecord, RunState
 from tune_magic.core.trial import CheckpointRecord, TrialRecord
@@ -22,6 +22,7 @@ from tune_magic.store.reader import Tables
 RESERVE = 2 << 20
 """Bytes held back, and given up when the disk fills, so that the pause itself can be stored."""
 _ABANDONED_SECONDS = 3600
+_encode = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
 Commit = tuple[RunRecord, Sequence[TrialRecord], Changes]
 
@@ -163,26 +164,11 @@ class Writer:
         many(
             "REPLACE INTO trials VALUES (?, ?, ?, ?, ?)",
             [
-                (number, trial.id, trial.state, cost(trial.latest, run.spec.settings), json.dumps(trial.to_json()))
+                (number, trial.id, trial.state, cost(trial.latest, run.spec.settings), _encode(trial.to_json()))
                 for trial in (trials[i] for i in changes.trials)
             ],
         )
-        for row in changes.history:
-            if isinstance(row, Rollback):
-                one(
-                    "DELETE FROM history WHERE run = ? AND trial = ? AND iteration > ?",
-                    (number, row.trial, row.iteration),
-                )
-            elif row.timing is None:
-                one(
-                    "UPDATE history SET metrics = ? WHERE run = ? AND trial = ? AND iteration = ?",
-                    (json.dumps(row.metrics), number, row.trial, row.iteration),
-                )
-            else:
-                one(
-                    "REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?)",
-                    (number, row.trial, row.iteration, row.timing.at, row.timing.total, json.dumps(row.metrics)),
-                )
+        self._write_history(number, changes.history)
         many("REPLACE INTO desks VALUES (?, ?, ?)", [(number, *item) for item in changes.desk_states.items()])
         many(
             "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -220,6 +206,24 @@ class Writer:
                 f"{verb} INTO files_read VALUES (?, ?, ?, ?, ?)",
                 (number, os.fsencode(read.path), read.size, read.mtime_ns, read.digest),
             )
+
+    def _write_history(self, run: int, history: Sequence[Row | Rollback]) -> None:
+        one, rows = self._connection.execute, []
+        for row in (*history, None):
+            if isinstance(row, Row) and row.timing:
+                rows.append((run, row.trial, row.iteration, row.timing.at, row.timing.total, _encode(row.metrics)))
+                continue
+            self._connection.executemany("REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?)", rows)
+            rows.clear()
+            if isinstance(row, Rollback):
+                one(
+                    "DELETE FROM history WHERE run = ? AND trial = ? AND iteration > ?", (run, row.trial, row.iteration)
+                )
+            elif row:
+                one(
+                    "UPDATE history SET metrics = ? WHERE run = ? AND trial = ? AND iteration = ?",
+                    (_encode(row.metrics), run, row.trial, row.iteration),
+                )
 
     def delete_run(self, number: int) -> None:
         with database.reporting_damage(self.folder):

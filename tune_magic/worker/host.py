@@ -7,8 +7,10 @@ import socket
 import sys
 import tempfile
 import threading
+import time
 import traceback
 import uuid
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,12 +27,27 @@ from tune_magic.worker.attempt import run_attempt
 from tune_magic.worker.depot import Depot
 from tune_magic.worker.outbox import Outbox
 from tune_magic.worker.output import Spool
-from tune_magic.worker.protocol import Assignment, Chunk, Context, Message, Order, Output, Spent
+from tune_magic.worker.protocol import (
+    Assignment,
+    Chunk,
+    Context,
+    Lineup,
+    Message,
+    Onward,
+    Order,
+    Output,
+    Recall,
+    Returned,
+    Spent,
+)
 from tune_magic.worker.session import Orders, Session
 from tune_magic.worker.world import Origin, World
 
 _OUTPUT_EVERY = 0.2
 _IDLE_POLL = 30.0
+_LINEUP_SECONDS = 0.25
+"""No trial waits much longer than this behind another, while some other worker might have run it."""
+_ENDED_WELL = (Outcome.FINISHED, Outcome.STEP_LIMIT, Outcome.STOP_RULE)
 
 
 class Host:
@@ -60,6 +77,9 @@ class Host:
         self._context: Context | None = None
         self._world: World | None = None
         self._orders: Orders | None = None
+        self._lease: int | None = None
+        self._lineup: deque[Assignment] = deque()
+        self._lineup_until = 0.0
         self._busy = False
         reads.install()
         generators.shield_from_imports()
@@ -77,12 +97,20 @@ class Host:
 
     def poll(self, stored: int) -> list[Message]:
         """What has happened since the first `stored` messages, which the runner has dealt with."""
-        messages = self._outbox.take(stored, _OUTPUT_EVERY if self._busy else _IDLE_POLL)
-        self._forward_output()
-        while not messages and self._busy:
-            messages = self._outbox.take(stored, _OUTPUT_EVERY)
+        while True:
+            messages = self._outbox.take(stored, _OUTPUT_EVERY if self._busy else _IDLE_POLL)
             self._forward_output()
-        return messages or self._outbox.take(stored, 0)
+            if self._lineup and time.monotonic() > self._lineup_until:
+                with self._ordering:
+                    self._return_lineup()
+            if messages or not self._busy:
+                return messages or self._outbox.take(stored, 0)
+
+    def _return_lineup(self) -> None:
+        if self._lineup:
+            self._lineup.clear()
+            self._outbox.put(Returned(), block=False)
+        self._outbox.gather(False)
 
     def _forward_output(self, last: bool = False) -> None:
         with self._spool.lock:
@@ -95,17 +123,25 @@ class Host:
             case Context():
                 self._context, self._world = order, None
             case Assignment():
-                assert self._context
-                self._orders = Orders(self._context.spec.settings)
-                self._orders.gate = order.gate
                 self._spool.read()  # Whatever was printed between trials is nobody's.
                 self._busy = True
                 self._outbox.wake()
-                threading.Thread(target=self._work, args=(order, self._orders), name="trial", daemon=True).start()
-            case Instruction() if self._orders:
+                self._begin(order)
+            case Lineup():
+                self._lineup, self._lineup_until = deque(order.assignments), time.monotonic() + _LINEUP_SECONDS
+                self._outbox.gather(True)
+            case Recall():
+                self._return_lineup()
+            case Instruction() if self._orders and order.lease == self._lease:
                 self._orders.take(order)
             case Chunk():
                 self._chunks.put(order)
+
+    def _begin(self, assignment: Assignment) -> None:
+        assert self._context
+        self._lease, self._orders = assignment.lease, Orders(self._context.spec.settings)
+        self._orders.gate = assignment.gate
+        threading.Thread(target=self._work, args=(assignment, self._orders), name="trial", daemon=True).start()
 
     def _work(self, assignment: Assignment, orders: Orders) -> None:
         who = assignment.trial, assignment.lease
@@ -123,7 +159,8 @@ class Host:
             with suppress(OSError):
                 self._spool.flush()
                 os.write(2, f"{last.error}\n".encode(errors="replace"))
-        shutil.rmtree(scratch, ignore_errors=True)
+        if scratch.exists():
+            shutil.rmtree(scratch, ignore_errors=True)
         lingering = any(map(self._would_intrude, set(threading.enumerate()) - threads))
         self._finish(last, spent=lingering or processes.has_children())
 
@@ -154,6 +191,15 @@ class Host:
 
     def _finish(self, last: ev.AttemptEvent, spent: bool) -> None:
         self._spool.flush()
+        with self._ordering:
+            ended_well = isinstance(last, ev.Ended) and last.outcome in _ENDED_WELL and not spent
+            if self._lineup and ended_well and time.monotonic() < self._lineup_until:
+                assert isinstance(last, ev.Ended)
+                self._forward_output()
+                self._outbox.put(Onward(last), block=False)
+                self._begin(self._lineup.popleft())
+                return
+            self._return_lineup()
         self._forward_output(last=True)
         if spent:
             self._outbox.put(Spent())

@@ -7,6 +7,7 @@ from tune_magic.worker.protocol import Message
 _MOST_BYTES = 12 << 20
 _MESSAGE_WEIGHT = 2_000
 """What a small message counts as. It keeps a batch to a few thousand, which the runner stores in well under 1 s."""
+_GATHER_SECONDS = 0.05
 
 
 class Outbox:
@@ -14,7 +15,8 @@ class Outbox:
         self._changed = threading.Condition()
         self._waiting: list[Message] = []
         self._weight = 0
-        self._woken = False
+        self._woken = self._gathering = False
+        self._blocked = 0
         self._sent: list[Message] = []
         self._stored = 0
         """How many messages the runner has acknowledged."""
@@ -32,7 +34,17 @@ class Outbox:
     def wait_until_stored(self) -> None:
         with self._changed:
             wanted = self._stored + len(self._sent) + len(self._waiting)
+            self._blocked += 1
+            self._changed.notify_all()
             self._changed.wait_for(lambda: self._stored >= wanted)
+            self._blocked -= 1
+
+    def gather(self, on: bool) -> None:
+        """While on, messages that nobody is waiting on are held for a moment, so that many short trials go as one."""
+        with self._changed:
+            if self._gathering != on:
+                self._gathering = on
+                self._changed.notify_all()
 
     def take(self, stored: int, timeout: float) -> list[Message]:
         """The messages after the first `stored`, waiting a while for there to be some."""
@@ -43,6 +55,7 @@ class Outbox:
             if not self._sent and stored == self._stored:
                 if not self._waiting and not self._woken:
                     self._changed.wait(timeout)
+                self._changed.wait_for(lambda: self._blocked or not self._gathering, min(timeout, _GATHER_SECONDS))
                 self._woken = False
                 if not self._sent and stored == self._stored:
                     self._sent, self._waiting, self._weight = self._waiting, [], 0

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tune_magic.core.events import AttemptEvent
+from tune_magic.core.events import AttemptEvent, Ended
 from tune_magic.core.instructions import Instruction
 from tune_magic.core.resources import Request
 from tune_magic.core.spec import Spec
@@ -44,6 +44,30 @@ class Assignment:
 
 
 @dataclass(frozen=True)
+class Lineup:
+    """Short trials to run after the assignment that follows, without waiting to be told."""
+
+    assignments: list[Assignment]
+
+
+@dataclass(frozen=True)
+class Recall:
+    """Hand back what is left of the lineup."""
+
+
+@dataclass(frozen=True)
+class Returned:
+    """What was left of the lineup will not be run."""
+
+
+@dataclass(frozen=True)
+class Onward:
+    """An attempt has ended well, and the next of the lineup has begun."""
+
+    ended: Ended
+
+
+@dataclass(frozen=True)
 class Fetch:
     """Asks for a chunk of a stored file: a blob by its digest, or a checkpoint's file by its path."""
 
@@ -77,5 +101,5 @@ class Spent:
     """The trial left something behind, so this process must not run another."""
 
 
-Order = Context | Assignment | Instruction | Chunk
-Message = AttemptEvent | Fetch | Upload | Output | Spent
+Order = Context | Assignment | Lineup | Recall | Instruction | Chunk
+Message = AttemptEvent | Onward | Returned | Fetch | Upload | Output | Spent
