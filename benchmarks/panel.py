@@ -22,7 +22,6 @@ def write(path: Path) -> Handle:
     space = {"lr": tune.loguniform(1e-5, 1), "dropout": tune.uniform(0, 0.5), "depth": tune.randint(1, 9)}
     space |= {"decay": tune.loguniform(1e-6, 1e-2), "optimizer": tune.choice(["adam", "sgd", "lion"])}
     scribe = Scribe(path, space=space, samples=TRIALS, steps=STEPS, metric="accuracy", mode="max")
-    scribe.hosted.writer.tables.query("PRAGMA synchronous = OFF")
     noise = random.Random(0)
     for trial in range(TRIALS):
         draw = scribe.trials[trial].draw

@@ -369,3 +369,20 @@ def test_while_its_runner_drains_a_waiting_trial_says_so():
     bench.give(ev.Draining())
 
     assert explain(bench.trials[1], bench.run).endswith("so that another runner can take over")
+
+
+def test_a_stream_of_reports_has_the_effect_of_each_on_its_own():
+    rows = [{"score": step} | ({"rare": step} if step == 3 else {}) for step in range(1, 8)]
+    one_by_one, streamed = Bench(metric="score", mode="max"), Bench(metric="score", mode="max")
+    for bench in (one_by_one, streamed):
+        bench.start(0)
+        bench.report(0, save=True)
+    stored = []
+    for step, row in enumerate(rows, 2):
+        one_by_one.tell(0, ev.Reported, step, row, False, None, step / 2)
+        stored += one_by_one.changes.history
+
+    streamed.tell(0, ev.Streamed, 2, rows, [step / 2 for step in range(2, 9)])
+
+    assert streamed.trials == one_by_one.trials
+    assert [(*row[:3], row.timing[:2]) for row in streamed.changes.history] == [(*r[:3], r.timing[:2]) for r in stored]

@@ -26,6 +26,7 @@ class Scribe:
         path.mkdir(parents=True)
         self.now, self.handle = 0.0, Handle(Folder(path), 1)
         self.hosted = Hosted(Writer(Folder(path), "test"), Idle(), Idle(), lambda: self.now)
+        self.hosted.writer.tables.query("PRAGMA synchronous = OFF")
         self.live = self.hosted.create(make_run(**options), "test", {})
         self.trials = self.live.runner.trials
         self.hosted.commit()

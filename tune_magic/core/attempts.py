@@ -38,6 +38,8 @@ def apply(ledger: Ledger, event: ev.AttemptEvent) -> None:
     match event:
         case ev.Reported():
             _reported(ledger, trial, event)
+        case ev.Streamed():
+            _streamed(ledger, trial, event)
         case ev.Started():
             _started(ledger, trial, event)
         case ev.StartedOver():
@@ -111,6 +113,18 @@ def _roll_back(ledger: Ledger, trial: TrialRecord, point: CheckpointRecord | Non
     trial.restored = iteration, point.seconds if point else 0.0
     trial.timing = trial.timing._replace(total=trial.restored[1])
     ledger.touch(trial)
+
+
+def _streamed(ledger: Ledger, trial: TrialRecord, event: ev.Streamed) -> None:
+    history, last = ledger.changes.history, event.first + len(event.rows) - 1
+    needs_a_look = not ledger.run.objective_seen or ledger.settings.metric in results.TIMED
+    trial.latest = dict(trial.latest)  # Checkpoints may hold the old one.
+    for iteration, (row, seconds) in enumerate(zip(event.rows, event.seconds, strict=True), event.first):
+        if needs_a_look or iteration >= last - 1:
+            _reported(ledger, trial, ev.Reported(trial.id, event.lease, iteration, row, seconds=seconds))
+        else:
+            history.append(Row(trial.id, iteration, row, Timing(ledger.now, seconds)))
+            trial.latest.update(row)
 
 
 def _reported(ledger: Ledger, trial: TrialRecord, event: ev.Reported) -> None:

@@ -121,6 +121,15 @@ class Reported(AttemptEvent):
 
 
 @dataclass(frozen=True)
+class Streamed(AttemptEvent):
+    """Reports of iterations in a row, with no checkpoint or decision. As one event, they cost a fraction."""
+
+    first: int
+    rows: list[Metrics]
+    seconds: list[float]
+
+
+@dataclass(frozen=True)
 class Checkpointed(AttemptEvent):
     checkpoint: CheckpointRecord
 

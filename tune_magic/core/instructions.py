@@ -1,6 +1,7 @@
 """The state machine's output: changes to store, and instructions to carry out once they are stored."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tune_magic.core.advice import Consult, Role
 from tune_magic.core.events import FileRead
@@ -56,8 +57,7 @@ class Verdict(Instruction):
     gate: int | None
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     trial: int
     iteration: int
     metrics: Metrics

@@ -206,7 +206,7 @@ class RayExecutor:
                 events.append(_started(held, worker.where))
             elif event := self._digest(worker, held, message):
                 events.append(event)
-        if any(isinstance(event, ev.Reported | ev.Alive) for event in events):
+        if any(isinstance(event, ev.Reported | ev.Streamed | ev.Alive) for event in events):
             held.heard = time.monotonic()
         last = next((e for e in events if isinstance(e, ev.Ended | ev.Sized) and e.lease == held.start.lease), None)
         if last is None:

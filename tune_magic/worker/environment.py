@@ -52,7 +52,14 @@ def for_trial(
     return merged | {name: value for name, value in notebooks.items() if not is_workers(name)}
 
 
+_applied: list[object] = []
+"""What was last wanted, and the environment's own bytes then. Those compare without being decoded."""
+
+
 def apply(wanted: Mapping[str, str]) -> None:
+    raw = vars(os.environ).get("_data")
+    if raw is not None and _applied == [wanted, raw]:
+        return
     current = dict(os.environ)
     if current != wanted:
         for name in current.keys() - wanted.keys():
@@ -61,3 +68,4 @@ def apply(wanted: Mapping[str, str]) -> None:
     if current.get("OMP_NUM_THREADS") != wanted["OMP_NUM_THREADS"]:
         with suppress(ValueError):  # For the libraries that loaded before the variables were set.
             threadpoolctl.threadpool_limits(int(wanted["OMP_NUM_THREADS"]))
+    _applied[:] = wanted, dict(raw or {})

@@ -2,11 +2,14 @@
 
 import threading
 
+from tune_magic.core.events import Streamed
+from tune_magic.core.trial import Metrics
 from tune_magic.worker.protocol import Message
 
 _MOST_BYTES = 12 << 20
 _MESSAGE_WEIGHT = 2_000
 """What a small message counts as. It keeps a batch to a few thousand, which the runner stores in well under 1 s."""
+_METRIC_WEIGHT = 50
 _GATHER_SECONDS = 0.05
 
 
@@ -30,6 +33,17 @@ class Outbox:
             self._weight += size + _MESSAGE_WEIGHT
             if len(self._waiting) == 1:
                 self._changed.notify_all()
+
+    def put_row(self, who: tuple[int, int], iteration: int, row: Metrics, seconds: float) -> None:
+        """As `put` of a plain report, but it joins the reports just before it."""
+        with self._changed:
+            last = self._waiting[-1] if self._waiting and self._weight <= _MOST_BYTES else None
+            if type(last) is Streamed and last.lease == who[1] and last.first + len(last.rows) == iteration:
+                last.rows.append(row)
+                last.seconds.append(seconds)
+                self._weight += _METRIC_WEIGHT * len(row) + _MESSAGE_WEIGHT
+            else:
+                self.put(Streamed(*who, iteration, [row], [seconds]), _METRIC_WEIGHT * len(row))
 
     def wait_until_stored(self) -> None:
         with self._changed:

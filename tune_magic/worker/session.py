@@ -185,7 +185,10 @@ class Session:
         at_gate = orders.gate is not None and self.iteration >= orders.gate
         if at_gate:
             orders.verdict.clear()
-        self._outbox.put(ev.Reported(*self._id, self.iteration, row, at_gate, saved, self._seconds), 50 * len(row))
+        elif not saved:
+            self._outbox.put_row(self._id, self.iteration, row, self._seconds)
+            return
+        self._outbox.put(ev.Reported(*self._id, self.iteration, row, at_gate, saved, self._seconds))
         if saved:
             self.saved_at = self.iteration
             self._outbox.wait_until_stored()

@@ -1,5 +1,6 @@
 """Making a worker process look like the notebook for one trial, and leaving it clean for the next."""
 
+import functools
 import os
 import sys
 import types
@@ -40,6 +41,7 @@ class World:
         ours = (str(context.folder.path), str(origin.scratch.parents[1]))
         self.watch = ReadWatch(str(self.cwd), ours, self.program.manifest["declared"])
         self.known_digests: dict[str, str | None] = dict.fromkeys(context.spec.program.fingerprints.get("data", ()))
+        self._paths = [os.path.normpath(context.cwd / path) for path in context.spec.program.paths]
         self._environments: dict[Request, dict[str, str]] = {}
 
     def places(self) -> dict[str, str]:
@@ -59,22 +61,33 @@ class World:
             )
         environment.apply(self._environments[request])
         os.chdir(self.cwd)
-        sys.path[:] = [os.path.normpath(context.cwd / path) for path in context.spec.program.paths] + origin.path
+        sys.path[:] = self._paths + origin.path
         finder: Any = self.program.modules
         sys.meta_path.insert(0, finder)
         # An earlier trial may have imported an installed package, such as `datasets`, that a local one now hides.
         hidden = {name: sys.modules.pop(name) for name in _loaded_under(self.program.modules.modules)}
-        main, before = sys.modules["__main__"], set(sys.modules)
+        main, before = sys.modules["__main__"], _loaded(*_imports_stamp())
         module = sys.modules["__main__"] = types.ModuleType("__main__")
         ReadWatch.active = self.watch
         try:
             yield vars(module)
         finally:
-            for path in modules.forget_local(sys.modules.keys() - before):
+            now = _loaded(*_imports_stamp())
+            for path in () if now is before else modules.forget_local({*now - before}):
                 self.watch.saw(path, writing=False)
             ReadWatch.active = None
             sys.modules.update(hidden, __main__=main)
             sys.meta_path.remove(finder)
+
+
+def _imports_stamp() -> tuple[int, str]:
+    return len(sys.modules), next(reversed(sys.modules))
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded(*stamp: object) -> frozenset[str]:
+    """Listing thousands of modules would take longer than all the rest of a brief trial."""
+    return frozenset(sys.modules)
 
 
 def _loaded_under(packages: Collection[str]) -> list[str]:
