@@ -4,10 +4,14 @@ SCHEDULES ?= 1000
 KILLS ?= 100
 MINUTES ?= 30
 BIN := $(VENV)/bin
+SHIPPED := $(CURDIR)/labextension/shipped
 
-.PHONY: lab test test-slow test-torch test-rllib simulate chaos bench-search lint panel notebooks
+.PHONY: lab test test-slow test-torch test-rllib simulate chaos bench-search lint panel widget notebooks
 
+# An editable install holds a copy of the extension, which a rebuild leaves stale. These paths come before it.
 lab: $(VENV)/.tutorials
+	JUPYTER_PATH="$(SHIPPED)$${JUPYTER_PATH:+:$$JUPYTER_PATH}" \
+	JUPYTER_CONFIG_PATH="$(SHIPPED)$${JUPYTER_CONFIG_PATH:+:$$JUPYTER_CONFIG_PATH}" \
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS) notebooks/01_quickstart.ipynb
 
 test: $(VENV)/.test
@@ -40,6 +44,9 @@ lint: $(VENV)/.test $(VENV)/.lint labextension/node_modules
 
 panel: labextension/node_modules
 	cd labextension && npm run build
+
+widget: labextension/node_modules
+	cd labextension && npm run build:widget
 
 notebooks: $(VENV)/.test $(VENV)/.test-torch
 	$(BIN)/python notebooks/refresh.py notebooks/*.ipynb

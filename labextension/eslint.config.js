@@ -1,10 +1,10 @@
 import js from "@eslint/js";
-import { defineConfig } from "eslint/config";
+import { defineConfig, globalIgnores } from "eslint/config";
 import ts from "typescript-eslint";
 
 const AS_TEXT = "Names, configs and tracebacks come from users. Put them in as text.";
 
-export default defineConfig(js.configs.recommended, {
+export default defineConfig(globalIgnores(["shipped", "staging"]), js.configs.recommended, {
   files: ["src/**/*.ts"],
   extends: [ts.configs.strictTypeChecked, ts.configs.stylisticTypeChecked],
   languageOptions: { parserOptions: { projectService: true } },

@@ -8,6 +8,7 @@ import nbformat
 from nbclient import NotebookClient
 
 from tune_magic.client.routing import shut_down
+from tune_magic.ui.display import MIME_TYPE
 
 
 def refresh(path: str, folder: str) -> None:
@@ -18,6 +19,8 @@ def refresh(path: str, folder: str) -> None:
             data = output.get("data", {})
             # With no kernel behind it, a saved widget would show an error in place of its static form.
             data.pop("application/vnd.jupyter.widget-view+json", None)
+            if MIME_TYPE in data:  # nbval wants the same fields as when it runs, but the address is of no use.
+                data[MIME_TYPE] = "{}"
             for kind in data:
                 if isinstance(data[kind], str):
                     data[kind] = data[kind].replace(os.path.realpath(folder), ".")

@@ -81,3 +81,8 @@ def __dir__() -> list[str]:
 def load_ipython_extension(shell: Any) -> None:
     """Called by `%load_ext tune_magic`."""
     importlib.import_module("tune_magic.notebook.magics").register(shell)
+
+
+def _jupyter_server_extension_points() -> list[dict[str, str]]:
+    """Called by Jupyter Server, which the installed `jupyter_server_config.d/tune_magic.json` sends here."""
+    return [{"module": "tune_magic.server.routes"}]

@@ -23,6 +23,7 @@ _SETTINGS = {
     # Windowing takes cells that are out of sight out of the page, where no locator finds them.
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
+_SHIPPED = Path(__file__).parents[2] / "labextension" / "shipped"
 _SESSION = "window.jupyterapp?.shell.currentWidget?.sessionContext"
 
 
@@ -35,6 +36,7 @@ class Lab:
     def write_notebook(self, notebook_name: str, *cells: str) -> None:
         notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in cells])
         notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        (self.root / notebook_name).parent.mkdir(parents=True, exist_ok=True)
         nbformat.write(notebook, self.root / notebook_name)
 
     def open(self, page: Page, notebook_name: str) -> None:
@@ -43,6 +45,18 @@ class Lab:
         _wait_for(page, f"{_SESSION}?.path === {json.dumps(notebook_name)}")
         page.locator("#jupyterlab-splash").wait_for(state="detached", timeout=_TIMEOUT * 1000)
         self.wait_until_idle(page)
+
+    def reload(self, page: Page) -> None:
+        """Loads the page again, with the layout that JupyterLab has stored."""
+        page.reload()
+        _wait_for(page, "window.jupyterapp")
+        page.evaluate("() => window.jupyterapp.restored.then(() => {})")
+        page.locator("#jupyterlab-splash").wait_for(state="detached", timeout=_TIMEOUT * 1000)
+
+    def save(self, page: Page, notebook_name: str) -> nbformat.NotebookNode:
+        """Saves the notebook that is in front, and returns what is then on disk."""
+        page.evaluate("() => window.jupyterapp.shell.currentWidget.context.save()")
+        return nbformat.read(self.root / notebook_name, as_version=4)
 
     def cell(self, page: Page, index: int) -> Locator:
         return page.locator(".jp-NotebookPanel:visible .jp-Notebook .jp-Cell").nth(index)
@@ -79,9 +93,10 @@ class Lab:
 
 
 @contextmanager
-def jupyter_lab(root: Path, env: dict[str, str]) -> Iterator[Lab]:
-    """Serves `root`, with `env` added to the environment of the server and its kernels.
+def jupyter_lab(root: Path, env: dict[str, str], *options: str, extension: bool = False) -> Iterator[Lab]:
+    """Serves `root`, with `env` added to the environment of the server and its kernels. It serves Notebook 7 too.
 
+    Our extension is disabled unless asked for, and is then this checkout's, whatever copy of it is installed.
     Leaving ends the server and its kernels. What a kernel started and detached is the caller's to end.
     """
     with tempfile.TemporaryDirectory(prefix="lab-") as folder:
@@ -90,9 +105,9 @@ def jupyter_lab(root: Path, env: dict[str, str]) -> Iterator[Lab]:
         log = private / "server.log"
         with log.open("wb") as output:
             server = subprocess.Popen(
-                _command(root),
+                [*_command(root), *options],
                 cwd=root,
-                env={**os.environ, **env, **_private_folders(private), "JUPYTER_TOKEN": token},
+                env={**os.environ, **env, **_private_folders(private, extension), "JUPYTER_TOKEN": token},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
@@ -110,18 +125,25 @@ def _command(root: Path) -> list[str]:
         "--ServerApp.ip=127.0.0.1",
         "--ServerApp.port=0",
         "--LabApp.expose_app_in_browser=True",
+        "--JupyterNotebookApp.expose_app_in_browser=True",
         "--LabApp.news_url=",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
     ]
 
 
-def _private_folders(private: Path) -> dict[str, str]:
-    for plugin, values in _SETTINGS.items():
-        path = private / "settings" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
+def _private_folders(private: Path, extension: bool) -> dict[str, str]:
+    files = {f"settings/@jupyterlab/{plugin}.jupyterlab-settings": values for plugin, values in _SETTINGS.items()}
+    if not extension:
+        files["config/labconfig/page_config.json"] = {"disabledExtensions": {"tune-magic": True}}
+        files["config/jupyter_server_config.json"] = {"ServerApp": {"jpserver_extensions": {"tune_magic": False}}}
+    for name, values in files.items():
+        path = private / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(values))
     return {
+        "JUPYTER_PATH": str(_SHIPPED),
+        "JUPYTER_CONFIG_PATH": os.pathsep.join([str(private / "config"), str(_SHIPPED)]),
         "JUPYTER_CONFIG_DIR": str(private / "config"),
         "JUPYTER_DATA_DIR": str(private / "data"),
         "JUPYTER_RUNTIME_DIR": str(private / "runtime"),

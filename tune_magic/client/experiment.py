@@ -127,19 +127,21 @@ class Experiment:
         return self._wait(seconds, waiting.Progress())
 
     def _wait(self, timeout: float | None, progress: waiting.Progress | None) -> Self:
-        for step in waiting.watch(self._handle, timeout, progress):
-            if callable(step):
-                step()
-            else:
-                time.sleep(step)
+        with waiting.ending_with_hooks():
+            for step in waiting.watch(self._handle, timeout, progress):
+                if callable(step):
+                    step()
+                else:
+                    time.sleep(step)
         return self
 
     def __await__(self) -> Generator[Any, None, Self]:
         """As `wait()`, but the panel's buttons answer meanwhile."""
 
         async def wait() -> Self:
-            for step in waiting.watch(self._handle, None, waiting.Progress()):
-                await (asyncio.to_thread(step) if callable(step) else asyncio.sleep(step))
+            with waiting.ending_with_hooks():
+                for step in waiting.watch(self._handle, None, waiting.Progress()):
+                    await (asyncio.to_thread(step) if callable(step) else asyncio.sleep(step))
             return self
 
         return wait().__await__()

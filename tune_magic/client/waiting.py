@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tune_magic.client.handle import Handle
@@ -17,6 +18,9 @@ _PAUSE_SECONDS = 10.0
 _SLOWEST_POLL = 0.2
 _FRUITLESS_RESUMES = 5
 _LOG_EVERY = 10.0
+
+after_waiting: list[Callable[[], None]] = []
+"""Called when a wait ends, however it does. The panels, a layer above, bring their saved form up to date here."""
 
 
 def notebook_shell() -> Any:
@@ -85,6 +89,15 @@ class Progress:
         elif text != self._shown:
             self._display.update({"text/plain": text}, raw=True)
         self._shown = text
+
+
+@contextmanager
+def ending_with_hooks() -> Iterator[None]:
+    try:
+        yield
+    finally:
+        for hook in after_waiting:
+            hook()
 
 
 def watch(handle: Handle, timeout: float | None, progress: Progress | None) -> Iterator[float | Callable[[], object]]:

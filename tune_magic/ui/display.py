@@ -1,39 +1,147 @@
-"""Putting a panel in a cell's output, or its text where there is no notebook."""
+"""Putting a panel in a cell's output, or its text where there is no notebook.
 
+One output holds every form, and the front end takes the best that it knows: an address for our JupyterLab extension,
+the widget, and the HTML and text that a saved notebook shows.
+"""
+
+import json
+import os
+import sys
+import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
+from tune_magic.client import routing, waiting
 from tune_magic.client.handle import Handle
-from tune_magic.client.waiting import notebook_shell
+from tune_magic.core.errors import TuneError
+from tune_magic.core.run import RunState
+from tune_magic.link.home import Target
+from tune_magic.link.wire import Message
+from tune_magic.store.layout import Folder, experiment_names
+from tune_magic.store.reader import view_run
 from tune_magic.ui import static
-from tune_magic.ui.snapshot import ExperimentSource
-from tune_magic.ui.view import Source
+from tune_magic.ui.hatch import open_hatch
+from tune_magic.ui.snapshot import ExperimentSource, StoreSource
+from tune_magic.ui.stamp import stamp_of
+from tune_magic.ui.view import Source, View
+
+MIME_TYPE = "application/vnd.tune-magic.panel"
+"""Holds JSON as text, which nbval can sanitize. `labextension/src/lab/output.ts` reads it."""
+_MOST_OUTPUTS = 64
+_PROGRESS_SECONDS = 30.0
+
+_outputs: list["_Output"] = []
 
 
-def show(source: Source) -> Callable[[], None]:
+def show(source: StoreSource) -> Callable[[], None]:
     """Returns a function that brings the output's saved form up to date."""
-    if notebook_shell() is None:
+    return _show(source, source._store, lambda: source._target, {})
+
+
+def show_experiment(handle: Handle) -> Callable[[], None]:
+    """Returns a function that brings the output's saved form up to date."""
+    created = None
+    with suppress(TuneError, OSError), handle.view() as view:  # The panel says what is wrong.
+        created = view.record.created
+    run = {"name": handle.folder.name, "run": handle.run, "created": created}
+    return _show(ExperimentSource(handle), handle.folder.path.parent, lambda: handle.target, run)
+
+
+def _show(source: Source, store: Path, target: Callable[[], Target | None], run: dict[str, Any]) -> Callable[[], None]:
+    shell = waiting.notebook_shell()
+    if shell is None:
 
         def write() -> None:
-            print(static.to_text(source.read(0)))
+            print(static.to_text(source.read({})))
 
         write()
         return write
 
-    from IPython.display import display
-
-    from tune_magic.ui.widget import Panel
-
-    panel = Panel(source)
-    output = display(panel, display_id=True)
-
-    def refresh() -> None:
-        view = source.read(0)
-        live, metadata = panel._repr_mimebundle_()
-        fallbacks = {"text/plain": static.to_text(view), "text/html": static.to_html(view)}
-        output.update(live | fallbacks, metadata=metadata, raw=True)
-
-    return refresh
+    if _after_wait not in waiting.after_waiting:
+        waiting.after_waiting.append(_after_wait)
+        shell.events.register("post_run_cell", _after_cell)
+        open_hatch(_answer_server)
+    # A kernel starts in its notebook's folder, so the relative path holds when both are moved together.
+    address = {"store": str(store), "relative": os.path.relpath(store, shell.starting_dir), **run}
+    output = _Output(source, address, target)
+    _outputs[:] = [*_outputs[1 - _MOST_OUTPUTS :], output]
+    return output.refresh
 
 
-def show_experiment(handle: Handle) -> Callable[[], None]:
-    return show(ExperimentSource(handle))
+class _Output:
+    def __init__(self, source: Source, address: dict[str, Any], target: Callable[[], Target | None]) -> None:
+        from IPython.display import display
+
+        from tune_magic.ui.widget import Panel
+
+        self._source, self._address, self.target = source, address, target
+        self._store, self._name = Path(address["store"]), address.get("name")
+        self._stamps: object = None
+        self.shown = self._updated = time.time()
+        self.panel = Panel(source)
+        self._state = _state(self.panel.frame["view"])
+        data, self._metadata = self.panel._repr_mimebundle_()
+        self._data = data | {MIME_TYPE: json.dumps(address)}
+        self._display = display(self._data, metadata=self._metadata, raw=True, display_id=True)
+
+    def shows(self, folder: Path) -> bool:
+        return folder.parent == self._store.resolve() and self._name in (None, folder.name)
+
+    def refresh(self, sparingly: bool = False) -> None:
+        """A front end without our extension draws the widget anew at each update, so mere progress may wait."""
+        if threading.current_thread() is not threading.main_thread():
+            return  # What a thread displays lands in whichever cell is running.
+        try:
+            names = [self._name] if self._name else experiment_names(self._store)
+            stamps = [stamp_of(Folder(self._store / name)) for name in names]
+            if stamps == self._stamps and None not in stamps:
+                return
+            if self._name:
+                with view_run(Folder(self._store / self._name), self._address["run"]) as run:
+                    if run.record.created != self._address["created"]:
+                        return  # It was deleted, and another has its name.
+                    still_running = self._state == run.state == RunState.RUNNING
+                if sparingly and still_running and time.time() - self._updated < _PROGRESS_SECONDS:
+                    return
+            view = self._source.read({})
+        except (TuneError, OSError):
+            return  # The last summary of a folder that has been moved is worth more than an error.
+        self._stamps, self._state = stamps, _state(view)
+        data = self._data | {"text/plain": static.to_text(view), "text/html": static.to_html(view)}
+        if data != self._data:
+            self._data, self._updated = data, time.time()
+            self._display.update(data, metadata=self._metadata, raw=True)
+
+
+def _state(view: View | None) -> str | None:
+    return view["state"] if view and view["kind"] == "experiment" else None
+
+
+def _after_cell(_result: object) -> None:
+    for output in _outputs:
+        output.refresh(sparingly=True)
+
+
+def _after_wait() -> None:
+    for output in _outputs:
+        output.refresh()
+
+
+def _answer_server(request: Message) -> Message:
+    """On the hatch's thread."""
+    newest_first = _outputs[::-1]
+    if request["op"] == "relieve":
+        for output in newest_first:
+            if output.panel.comm and output.panel.model_id == request["widget"]:
+                # As if its last view had gone: it stops polling, unless another front end answers its roll call.
+                output.panel._handle_custom_msg({"type": "hidden"}, [])
+    elif request["op"] == "lend" and request["interpreter"] == sys.executable:
+        showing = [output for output in newest_first if output.shows(Path(request["folder"]))]
+        if showing:
+            target = next(filter(None, (output.target() for output in showing)), routing.choose_target(None, None))
+            return {"shown": showing[0].shown, "target": asdict(target), "environment": dict(os.environ)}
+    return {}

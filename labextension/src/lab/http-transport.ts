@@ -1,0 +1,80 @@
+/** The transport over the server's routes, which needs no kernel. */
+
+import type { Answer, Reading, Transport } from "../transport";
+import type { Command, Query, View } from "../types";
+import { describe, type Api, type Place } from "./api";
+import { Poller, type Pace } from "./poller";
+
+const INTERVALS = { lively: 500, quiet: 4_000, failing: 8_000 };
+const SLOW_MS = 30_000;
+const SLOW: Answer = { status: "waiting", message: "No answer yet. A cluster may be starting." };
+
+export class HttpTransport implements Transport {
+  readonly poller = new Poller(() => this.read(), INTERVALS);
+  private readonly listeners: ((reading: Reading) => void)[] = [];
+  private reading: Reading = { view: null, error: null, since: null };
+  private query: Query = {};
+  private readAt: number | null = null;
+
+  constructor(
+    private readonly api: Api,
+    private readonly place: Place,
+    /** Called once a command has ended, whichever way. */
+    private readonly onCommand: () => void,
+  ) {}
+
+  watch(listener: (reading: Reading) => void): void {
+    this.listeners.push(listener);
+    listener(this.reading);
+  }
+
+  ask(query: Query): void {
+    this.query = { ...query };
+    void this.poller.refresh();
+  }
+
+  send(command: Command, onAnswer: (answer: Answer) => void): void {
+    const timer = window.setTimeout(onAnswer, SLOW_MS, SLOW);
+    void this.api
+      .command(this.place.store, command)
+      .then(
+        (message): Answer => ({ status: "done", message }),
+        (error: unknown): Answer => ({ status: "failed", message: describe(error) }),
+      )
+      .then(async (answer) => {
+        window.clearTimeout(timer);
+        this.onCommand();
+        // A button stays busy until the view shows what it did.
+        await this.poller.refresh();
+        onAnswer(answer);
+      });
+  }
+
+  dispose(): void {
+    this.poller.dispose();
+    this.listeners.length = 0;
+  }
+
+  private async read(): Promise<Pace> {
+    const { query } = this;
+    let view: View;
+    try {
+      view = await this.api.view(this.place, query);
+    } catch (error) {
+      this.publish({ view: this.reading.view, error: describe(error), since: this.readAt });
+      return "failing";
+    }
+    if (query !== this.query) return "lively";
+    this.readAt = Date.now();
+    const changed = this.publish({ view, error: null, since: null });
+    const summaries = view.kind === "listing" ? view.experiments : [view];
+    return changed || summaries.some(({ state }) => state === "RUNNING") ? "lively" : "quiet";
+  }
+
+  private publish(reading: Reading): boolean {
+    if (JSON.stringify(reading) === JSON.stringify(this.reading)) return false;
+    this.reading = reading;
+    for (const listener of this.listeners) listener(reading);
+    return true;
+  }
+}

@@ -1,0 +1,183 @@
+/**
+ * The panel in a cell's output. It takes the first of these that works:
+ * the server's routes, the kernel's widget, and the saved HTML under a line that says why.
+ */
+
+import type { ISessionContext } from "@jupyterlab/apputils";
+import { PathExt } from "@jupyterlab/coreutils";
+import type { IRenderMime, IRenderMimeRegistry } from "@jupyterlab/rendermime";
+import { Panel as Box, Widget } from "@lumino/widgets";
+
+import { element, setText } from "../view/dom";
+import { describe, type Place } from "./api";
+import type { Overview } from "./overview";
+import { Poller, type Pace } from "./poller";
+import { SavedForm } from "./saved-form";
+import { ServedPanel } from "./served-panel";
+
+/** `tune_magic/ui/display.py` writes it. */
+export const MIME_TYPE = "application/vnd.tune-magic.panel";
+const WIDGET_TYPE = "application/vnd.jupyter.widget-view+json";
+const INTERVALS = { lively: 500, quiet: 8_000, failing: 8_000 };
+
+interface Address {
+  store: string;
+  /** From the folder that the notebook was in. */
+  relative: string;
+  name?: string;
+  run?: number;
+  created?: number;
+}
+
+function addressIn(text: unknown): Address | null {
+  try {
+    const address = JSON.parse(text as string) as Partial<Address>;
+    return typeof address.store === "string" && typeof address.relative === "string" ? (address as Address) : null;
+  } catch {
+    return null;
+  }
+}
+
+/** What the notebook or console around an output offers to it. */
+interface Surroundings {
+  rendermime: IRenderMimeRegistry;
+  sessionContext: ISessionContext;
+}
+
+export class Output extends Box implements IRenderMime.IRenderer {
+  private model!: IRenderMime.IMimeModel;
+  private identity?: string;
+  private form: { kind: "served" | "widget" | "saved"; widget: Widget; html?: unknown } | null = null;
+  private savedForm?: SavedForm;
+  private readonly why = element("div", "tm-saved-note");
+  /** Looks for a better form, until the routes serve it. */
+  private seeker?: Poller;
+
+  constructor(
+    private readonly overview: Overview,
+    private readonly resolver: IRenderMime.IResolver | null,
+  ) {
+    super();
+    this.addClass("tm-output");
+    // Keys typed in the panel are not the notebook's shortcuts: "dd" would delete the cell.
+    this.node.dataset.lmSuppressShortcuts = "true";
+  }
+
+  /** Also called for every update of the saved form, which must leave a live panel as it is. */
+  async renderModel(model: IRenderMime.IMimeModel): Promise<void> {
+    this.model = model;
+    const identity = JSON.stringify([model.data[MIME_TYPE], this.widgetId, model.trusted]);
+    if (identity !== this.identity) {
+      this.identity = identity;
+      this.stop();
+      const seeker: Poller = new Poller(() => this.seek(seeker), INTERVALS);
+      this.seeker = seeker;
+      seeker.follow(this.node);
+    }
+    if (this.form?.kind !== "served") await this.seeker?.refresh();
+  }
+
+  override dispose(): void {
+    this.stop();
+    super.dispose();
+  }
+
+  private stop(): void {
+    this.seeker?.dispose();
+    this.seeker = undefined;
+    this.savedForm?.dispose();
+    this.form?.widget.dispose();
+    this.form = null;
+  }
+
+  private get widgetId(): string | undefined {
+    const id = (this.model.data[WIDGET_TYPE] as { model_id?: unknown } | null | undefined)?.model_id;
+    return typeof id === "string" ? id : undefined;
+  }
+
+  private around<K extends keyof Surroundings>(name: K): Surroundings[K] | undefined {
+    let widget = this.parent;
+    while (widget && !(name in widget)) widget = widget.parent;
+    return (widget as Partial<Surroundings> | null)?.[name];
+  }
+
+  private async seek(seeker: Poller): Promise<Pace> {
+    const found = await this.locate().catch(describe);
+    if (seeker !== this.seeker) return "quiet";
+    if (typeof found !== "string") await this.serve(found);
+    else if (this.hasLiveWidget()) this.showWidget();
+    else await this.showSaved(found);
+    return "quiet";
+  }
+
+  /** The place, or why there is none. */
+  private async locate(): Promise<Place | string> {
+    const address = addressIn(this.model.data[MIME_TYPE]);
+    if (!address) return "Run the cell for a live panel.";
+    const { store, relative, name, run, created } = address;
+    // Beside the notebook first: where both were copied, it is the copy's store that is meant.
+    const notebook = (this.resolver as { path?: string } | null)?.path;
+    const stores = notebook === undefined ? [store] : [`./${PathExt.dirname(notebook)}/${relative}`, store];
+    return this.overview.api.locate({ stores, name, run, created, widget: this.widgetId });
+  }
+
+  private async serve(place: Place): Promise<void> {
+    this.seeker?.dispose();
+    const panel = new ServedPanel(this.overview, place);
+    const savedForm = new SavedForm(this.overview.api, place, () => this.model);
+    this.savedForm = savedForm;
+    this.replace({ kind: "served", widget: panel });
+    panel.transport.watch(({ view }) => {
+      if (view?.kind === "listing") savedForm.notice(view.experiments);
+      else if (view?.run === place.run) savedForm.notice([view]);
+    });
+    // A panel that is out of sight sleeps, but the notebook may be saved meanwhile.
+    this.overview.changed.connect(({ entries }) => {
+      const summaries = entries
+        .filter(({ store }) => store === place.store)
+        .map(({ summary }) => summary)
+        .filter(({ name, run }) => place.name === null || (name === place.name && run === place.run));
+      if (summaries.length > 0) savedForm.notice(summaries);
+    }, panel);
+    void this.overview.refresh();
+    await panel.ready;
+  }
+
+  /** The page has a comm for a widget from when its model is made or restored until the kernel ends. */
+  private hasLiveWidget(): boolean {
+    const { widgetId } = this;
+    const kernel = this.around("sessionContext")?.session?.kernel;
+    const renders = this.around("rendermime")?.getFactory(WIDGET_TYPE) !== undefined;
+    // A widget runs code that the kernel sends, so JupyterLab shows none in an output that it does not trust.
+    return this.model.trusted && renders && widgetId !== undefined && kernel?.hasComm(widgetId) === true;
+  }
+
+  private showWidget(): void {
+    const renderer = this.form?.kind === "widget" ? null : this.around("rendermime")?.createRenderer(WIDGET_TYPE);
+    if (!renderer) return;
+    this.replace({ kind: "widget", widget: renderer });
+    // Not awaited: after a reload it waits for a busy kernel, which may be restarted instead.
+    void renderer.renderModel(this.model);
+  }
+
+  private async showSaved(why: string): Promise<void> {
+    setText(this.why, `This is a saved summary, not a live panel. ${why}`);
+    const html = this.model.data["text/html"];
+    if (this.form?.kind === "saved" && this.form.html === html) return;
+    const box = new Box();
+    box.addWidget(new Widget({ node: element("div", "", this.why) }));
+    this.replace({ kind: "saved", widget: box, html });
+    const type = ["text/html", "text/plain"].find((type) => type in this.model.data);
+    const renderer = type && this.around("rendermime")?.createRenderer(type);
+    if (!renderer) return;
+    box.addWidget(renderer);
+    await renderer.renderModel(this.model);
+  }
+
+  private replace(form: NonNullable<Output["form"]>): void {
+    this.form?.widget.dispose();
+    this.form = form;
+    this.node.dataset.form = form.kind;
+    this.addWidget(form.widget);
+  }
+}

@@ -1,0 +1,57 @@
+/** The experiments under the server's root: one poll for the sidebar, the status bar and the notifications. */
+
+import { Signal } from "@lumino/signaling";
+
+import { describe, type Api, type Entry, type Place } from "./api";
+import { Poller, type Pace } from "./poller";
+
+const INTERVALS = { lively: 1_500, quiet: 10_000, failing: 60_000 };
+
+export function keyOf({ store, summary }: Entry): string {
+  return JSON.stringify([store, summary.name]);
+}
+
+export function placeOf({ store, summary }: Entry): Place {
+  return { store, name: summary.name, run: null };
+}
+
+export class Overview {
+  readonly changed = new Signal<this, void>(this);
+  entries: Entry[] = [];
+  searching = true;
+  /** While this is set, `entries` are as they were at `readAt`. */
+  error: string | null = null;
+  readAt: Date | null = null;
+  private readonly poller = new Poller(() => this.read(), INTERVALS);
+  private lookAgain = false;
+
+  constructor(
+    readonly api: Api,
+    /** The folders that the user is working in, where a new store is most likely. */
+    private readonly near: () => string[],
+  ) {}
+
+  refresh({ lookAgain = false } = {}): Promise<void> {
+    this.lookAgain ||= lookAgain;
+    return this.poller.refresh();
+  }
+
+  private async read(): Promise<Pace> {
+    const state = (): string => JSON.stringify([this.entries, this.searching, this.error]);
+    const { lookAgain } = this;
+    const before = state();
+    this.lookAgain = false;
+    try {
+      ({ experiments: this.entries, searching: this.searching } = await this.api.experiments(this.near(), lookAgain));
+      this.error = null;
+      this.readAt = new Date();
+    } catch (error) {
+      this.error = describe(error);
+    }
+    const changed = state() !== before;
+    if (changed) this.changed.emit();
+    if (this.error !== null) return "failing";
+    const running = this.entries.some((entry) => entry.running > 0 || entry.summary.state === "RUNNING");
+    return changed || running || this.searching ? "lively" : "quiet";
+  }
+}

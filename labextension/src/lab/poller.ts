@@ -1,0 +1,83 @@
+/** Polling that slows down while nothing happens, and sleeps while nobody looks. */
+
+export type Pace = "lively" | "quiet" | "failing";
+
+/** The wait after a lively read, and the most that it grows to, in milliseconds. */
+export type Intervals = Record<Pace, number>;
+
+export class Poller {
+  private timer?: number;
+  private interval: number;
+  private reading = false;
+  private stale = false;
+  private inSight = true;
+  private waiting: (() => void)[] = [];
+  private readonly lifetime = new AbortController();
+
+  constructor(
+    private readonly read: () => Promise<Pace>,
+    private readonly intervals: Intervals,
+  ) {
+    this.interval = intervals.lively;
+    document.addEventListener("visibilitychange", this.onSightChanged, { signal: this.lifetime.signal });
+  }
+
+  /** From now on it also sleeps while `node` is scrolled away, or in a tab that is not in front. */
+  follow(node: HTMLElement): void {
+    const observer = new IntersectionObserver((entries) => {
+      this.inSight = entries.at(-1)?.isIntersecting ?? true;
+      this.onSightChanged();
+    });
+    observer.observe(node);
+    this.lifetime.signal.addEventListener("abort", () => {
+      observer.disconnect();
+    });
+  }
+
+  /** Reads now, asleep or not. Resolves at the end of a read that began after this call. */
+  refresh(): Promise<void> {
+    return new Promise((resolve) => {
+      this.waiting.push(resolve);
+      this.interval = this.intervals.lively;
+      void this.tick();
+    });
+  }
+
+  dispose(): void {
+    this.lifetime.abort();
+    window.clearTimeout(this.timer);
+  }
+
+  private get isAwake(): boolean {
+    return this.inSight && !document.hidden && !this.lifetime.signal.aborted;
+  }
+
+  private readonly onSightChanged = (): void => {
+    if (!this.isAwake) window.clearTimeout(this.timer);
+    else if (!this.reading) void this.refresh();
+  };
+
+  private async tick(): Promise<void> {
+    window.clearTimeout(this.timer);
+    this.stale = this.reading;
+    if (this.reading || this.lifetime.signal.aborted) return;
+    this.reading = true;
+    const waiting = this.waiting.splice(0);
+    const began = performance.now();
+    let pace: Pace = "failing";
+    try {
+      pace = await this.read();
+    } finally {
+      this.reading = false;
+      for (const resolve of waiting) resolve();
+      this.schedule(pace, performance.now() - began);
+    }
+  }
+
+  private schedule(pace: Pace, took: number): void {
+    this.interval = Math.min(this.interval * 2, this.intervals[pace]);
+    if (this.stale) void this.tick();
+    // A slow read earns the server a rest of its own length.
+    else if (this.isAwake) this.timer = window.setTimeout(() => void this.tick(), Math.max(this.interval, took));
+  }
+}

@@ -1,0 +1,127 @@
+/** The list of experiments, by store. */
+
+import { refreshIcon } from "@jupyterlab/ui-components";
+import { Widget } from "@lumino/widgets";
+
+import { Badge } from "../view/badge";
+import { KeyedList, element, setClippedText, setText, type Part } from "../view/dom";
+import { Progress } from "../view/progress";
+import type { Entry, Place } from "./api";
+import { tuneIcon } from "./icon";
+import { keyOf, placeOf, type Overview } from "./overview";
+import { bestValue } from "./wording";
+
+type Open = (place: Place) => void;
+type Group = [store: string, entries: Entry[]];
+
+const MOST_ROWS = 200;
+const FILTER_FROM = 8;
+
+function row(first: Entry, open: Open): Part<Entry> {
+  const [badge, progress] = [new Badge(), new Progress()];
+  const run = element("span", "tm-side-run");
+  const remark = element("div", "tm-side-remark");
+  const name = element("button", "tm-side-name");
+  const node = element("li", "tm-side-row", element("div", "tm-side-title", name, run, badge.node));
+  node.append(progress.node, remark);
+  setClippedText(name, first.summary.name);
+  name.setAttribute("aria-label", `Open ${first.summary.name}`);
+  node.addEventListener("click", () => {
+    open(placeOf(first));
+  });
+  return {
+    node,
+    update({ summary }) {
+      const best = bestValue(summary);
+      const troubled = ["FAILED", "UNREADABLE"].includes(summary.state);
+      setText(run, summary.run > 1 ? `run ${summary.run}` : "");
+      setClippedText(remark, best && !troubled ? `Best ${best}` : summary.reason);
+      badge.update(summary.state);
+      progress.update(summary);
+    },
+  };
+}
+
+function group([store]: Group, open: Open): Part<Group> {
+  const [heading, list] = [element("h3", "tm-side-store"), element("ul", "tm-side-rows")];
+  const rows = new KeyedList<Entry>(list, keyOf, (entry) => row(entry, open));
+  setClippedText(heading, store || "/");
+  return {
+    node: element("section", "", heading, list),
+    update([, entries]) {
+      rows.update(entries);
+    },
+  };
+}
+
+export class Sidebar extends Widget {
+  private readonly filter = element("input", "tm-side-filter");
+  private readonly problem = element("div", "tm-side-problem");
+  private readonly note = element("p", "tm-side-note");
+  private readonly list = element("div");
+  private readonly groups: KeyedList<Group>;
+
+  constructor(
+    private readonly overview: Overview,
+    open: Open,
+  ) {
+    super();
+    this.id = "tune-magic-sidebar";
+    this.title.icon = tuneIcon;
+    this.title.caption = "Experiments";
+    this.addClass("tm-sidebar");
+    this.node.setAttribute("role", "region");
+    this.node.setAttribute("aria-label", "Experiments");
+    this.groups = new KeyedList<Group>(
+      this.list,
+      ([store]) => store,
+      (first) => group(first, open),
+    );
+
+    const again = element("button", "tm-side-again", refreshIcon.element({ tag: "span" }));
+    again.title = again.ariaLabel = "Look for experiments again";
+    again.addEventListener("click", () => void overview.refresh({ lookAgain: true }));
+    this.filter.type = "search";
+    this.filter.placeholder = this.filter.ariaLabel = "Filter by name, folder or state";
+    this.filter.addEventListener("input", this.paint);
+    this.problem.setAttribute("role", "alert");
+    const body = element("div", "tm-side-body", this.list, this.note);
+    const header = element("header", "tm-side-header", element("h2", "", "Experiments"), again);
+    // `tm-panel` brings the panel's colours, badges and bars.
+    this.node.append(element("div", "tm-panel", header, this.filter, this.problem, body));
+    overview.changed.connect(this.paint, this);
+    this.paint();
+  }
+
+  protected override onAfterShow(): void {
+    void this.overview.refresh();
+  }
+
+  private readonly paint = (): void => {
+    const { entries, error, readAt } = this.overview;
+    const words = this.filter.value.toLowerCase().split(/\s+/);
+    const matching = entries.filter(({ store, summary }) => {
+      const text = `${store}/${summary.name} ${summary.state}`.toLowerCase();
+      return words.every((word) => text.includes(word));
+    });
+    // Rows keep their places, so that a click never lands on another. Running ones are never left out.
+    const shown = matching.filter(({ summary }, index) => index < MOST_ROWS || summary.state === "RUNNING");
+    const groups = new Map<string, Entry[]>();
+    for (const entry of shown) groups.set(entry.store, [...(groups.get(entry.store) ?? []), entry]);
+    this.groups.update([...groups]);
+
+    this.filter.hidden = entries.length < FILTER_FROM && !this.filter.value;
+    this.problem.hidden = error === null;
+    const since = readAt ? `Not up to date since ${readAt.toLocaleTimeString()}. ` : "";
+    setText(this.problem, error === null ? "" : since + error);
+    setText(this.note, error === null ? this.remark(shown.length, matching.length) : "");
+  };
+
+  private remark(shown: number, matching: number): string {
+    const { entries, searching } = this.overview;
+    if (shown < matching) return `Showing ${shown} of ${matching}. Filter to find the others.`;
+    if (searching) return "Looking through the server's folders…";
+    if (entries.length > 0) return matching > 0 ? "" : "No experiment matches.";
+    return "No experiments yet. To start one, put %%tune and a name on the first line of a training cell.";
+  }
+}

@@ -1,0 +1,41 @@
+import { Widget } from "@lumino/widgets";
+
+import { element, setText } from "../view/dom";
+import { tuneIcon } from "./icon";
+import type { Overview } from "./overview";
+import { plural } from "./wording";
+
+/** The status bar's reminder that trials are running. */
+export class Status extends Widget {
+  private readonly text = element("span");
+  private readonly button = element("button", "tm-status", tuneIcon.element({ tag: "span" }), this.text);
+
+  constructor(
+    private readonly overview: Overview,
+    onClick: () => void,
+  ) {
+    super();
+    this.addClass("jp-mod-highlighted");
+    this.node.append(this.button);
+    this.button.addEventListener("click", onClick);
+    overview.changed.connect(this.paint, this);
+    this.paint();
+  }
+
+  get isActive(): boolean {
+    return this.active.length > 0;
+  }
+
+  private get active() {
+    return this.overview.entries.filter(({ running, summary }) => running > 0 || summary.state === "RUNNING");
+  }
+
+  private readonly paint = (): void => {
+    const { active, overview } = this;
+    const trials = active.reduce((sum, { running }) => sum + running, 0);
+    const text = trials > 0 ? `${plural(trials, "trial")} running` : `${plural(active.length, "experiment")} waiting`;
+    const lines = active.map(({ summary, running }) => `${summary.name}: ${plural(running, "trial")} running`);
+    setText(this.text, overview.error === null ? text : "Trials: unknown");
+    this.button.title = overview.error ?? lines.join("\n");
+  };
+}

@@ -1,0 +1,272 @@
+"""The extension in a real JupyterLab and Notebook 7, clicked in Chromium, against real trials."""
+
+import json
+import textwrap
+
+import nbformat
+import pytest
+import requests
+from playwright.sync_api import expect
+
+import tune_magic as tune
+from tests.support.browser import chromium_page
+from tests.support.stored import Scribe
+from tests.support.waiting import GATE, iteration, states, until
+from tune_magic.client import routing
+from tune_magic.store.layout import Folder
+
+pytestmark = pytest.mark.browser
+PATIENCE = 60_000
+NOTEBOOK = "project/demo.ipynb"
+SETUP = "%load_ext tune_magic" + GATE
+MIME_TYPE = "application/vnd.tune-magic.panel"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium_page() as first:
+        yield first.context
+
+
+@pytest.fixture
+def page(browser, lab, project):
+    opened = browser.new_page()
+    errors = []
+    opened.on("pageerror", lambda error: errors.append(error.stack))
+    yield opened
+    opened.close()
+    token = {"token": lab.token}
+    for session in requests.get(f"{lab.url}api/sessions", params=token).json():
+        requests.delete(f"{lab.url}api/sessions/{session['id']}", params=token)
+    assert [error for error in errors if "tune-magic" in error] == []
+
+
+def cell(folder, options=""):
+    return textwrap.dedent(f"""\
+        %%tune demo --max score --steps 4 --checkpoint-freq 1 {options}
+        import os
+        rate = tune.grid_search([1, 2, 3])
+        for step in tune.steps():
+            if step == 2:
+                gate("{folder}/open")
+            tune.report(score=rate * step, colour=os.environ.get("COLOUR"))""")
+
+
+def at_the_gate(store):
+    demo = tune.get_experiment("demo", store=store)
+    until(lambda: [iteration(trial) for trial in demo.trials] == [2, 2, 2])
+    return demo
+
+
+def click(area, name):
+    area.get_by_role("button", name=name, exact=True).click(timeout=PATIENCE)
+
+
+def says(area, text):
+    expect(area).to_contain_text(text, timeout=PATIENCE)
+
+
+def state(area, trial=None):
+    return area.locator(".tm-state" if trial is None else f'[data-trial="{trial}"] .tm-state').first
+
+
+def form(area, kind):
+    expect(area.locator(".tm-output")).to_have_attribute("data-form", kind, timeout=PATIENCE)
+
+
+def saved_panel(lab, page, name, index):
+    return next(output.data for output in lab.save(page, name).cells[index].outputs if "data" in output)
+
+
+def test_a_cells_panel_needs_no_kernel(lab, page, project, tmp_path):
+    pollers = "import threading; print([t.name for t in threading.enumerate()].count('tune-panel-poller'), 'polling')"
+    lab.write_notebook(NOTEBOOK, f"%env COLOUR=teal\n{SETUP}", cell(tmp_path), "%tune", "demo.wait()", pollers)
+    lab.open(page, NOTEBOOK)
+    _, panel, listing = (lab.run_cell(page, index) for index in range(3))
+    demo = at_the_gate(project / "tune_results")
+    form(panel, "served")
+    form(listing, "served")
+    until(lambda: "0 polling" in lab.run_cell(page, 4).inner_text())
+
+    # While a cell blocks. A trial that is revived then still gets the kernel's environment.
+    says(lab.run_cell(page, 3, wait=False), "0 of 3 trials finished")
+    click(panel, "Kill trial 2")
+    says(state(panel, 2), "KILLED")
+    click(panel, "Resume trial 2")
+    says(state(panel, 2), "RUNNING")
+    until(lambda: [event["text"] for event in demo.trials[2].events() if "resumed from" in event["text"]])
+    click(panel, "Kill trial 1")
+    says(state(panel, 1), "KILLED")
+    says(lab.cell(page, 3).locator(".jp-InputPrompt"), "*")
+
+    lab.save(page, NOTEBOOK)
+    lab.restart_kernel(page)
+    lab.reload(page)
+    (tmp_path / "open").touch()
+    panel.scroll_into_view_if_needed()
+    says(state(panel), "DONE")
+    assert [trial.last_result["colour"] for trial in demo.trials] == ["teal"] * 3
+    click(panel, "Resume trial 1")
+    says(state(panel, 1), "DONE")
+    listing.scroll_into_view_if_needed()
+    says(listing, "3 of 3 trials finished")
+    expect(page.get_by_text("model not found")).to_have_count(0)
+
+    # No kernel knows these outputs any more, so it is the page that keeps their saved form.
+    for index in (1, 2):
+        until(lambda index=index: "DONE, 3 of 3" in saved_panel(lab, page, NOTEBOOK, index)["text/plain"])
+    until(lambda: "KILLED" not in saved_panel(lab, page, NOTEBOOK, 1)["text/html"])
+
+    project.rename(lab.root / "moved")
+    lab.open(page, "moved/demo.ipynb")
+    form(panel, "served")
+    says(state(panel), "DONE")
+
+    (lab.root / "moved" / "tune_results").rename(tmp_path / "gone")
+    says(panel, "moved or deleted")
+    lab.reload(page)
+    form(panel, "saved")
+    says(panel, "This is a saved summary")
+    says(panel, "DONE, 3 of 3 trials finished")
+
+
+def test_the_sidebar_and_the_status_bar_work_with_no_notebook(lab, page, project, tmp_path, notebook):
+    store = project / "deep" / "sweeps"
+    notebook.run(cell(tmp_path, f"--store {store}"))
+    demo = at_the_gate(store)
+    page.goto(f"{lab.url}lab?reset&token={lab.token}")
+    page.get_by_role("tab", name="Experiments").click(timeout=PATIENCE)
+    sidebar, status, tab = page.locator(".tm-sidebar"), page.locator(".tm-status"), page.locator(".tm-tab")
+    click(sidebar, "Look for experiments again")
+    says(sidebar, "project/deep/sweeps")
+    says(state(sidebar), "RUNNING")
+    says(status, "3 trials running")
+
+    click(sidebar, "Open demo")
+    click(tab, "Kill trial 0")
+    says(status, "2 trials running")
+    says(sidebar, "1 of 3 trials finished")
+    click(sidebar, "Open demo")
+    expect(tab).to_have_count(1)
+
+    def layout():
+        return requests.get(f"{lab.url}lab/api/workspaces/default", params={"token": lab.token}).text
+
+    until(lambda: layout().count("tune-magic:project/deep/sweeps/demo") >= 2)
+    lab.reload(page)
+    says(state(tab, 0), "KILLED")
+    says(status, "2 trials running")
+
+    routing.release(Folder(demo.path), patience=0)
+    says(page.locator(".Toastify"), "demo was interrupted")
+    expect(status).to_be_hidden()
+    click(tab, "Resume experiment")
+    says(status, "2 trials running")
+    (tmp_path / "open").touch()
+    says(page.locator(".Toastify"), "demo is done. Best score = 9. 1 trial killed.")
+    assert states(demo) == ["KILLED", "DONE", "DONE"]
+
+
+def test_a_store_outside_the_root_gets_the_widget_and_then_its_saved_summary(lab, page, project, tmp_path):
+    lab.write_notebook(NOTEBOOK, SETUP, cell(tmp_path, f"--store {tmp_path}/outside"))
+    lab.open(page, NOTEBOOK)
+    _, panel = (lab.run_cell(page, index) for index in range(2))
+    at_the_gate(tmp_path / "outside")
+    form(panel, "widget")
+    click(panel, "Kill trial 2")
+    says(state(panel, 2), "KILLED")
+
+    lab.save(page, NOTEBOOK)
+    lab.reload(page)
+    form(panel, "widget")
+    says(state(panel, 2), "KILLED")
+
+    lab.restart_kernel(page)
+    form(panel, "saved")
+    says(panel, "outside this Jupyter server's root")
+    lab.reload(page)
+    says(panel, "demo (run 1)")
+    expect(page.get_by_text("model not found")).to_have_count(0)
+    (tmp_path / "open").touch()
+
+
+def stored_output(project):
+    """A notebook from someone else, which is not trusted, beside its store."""
+    scribe = Scribe(project / "tune_results" / "demo", samples=1)
+    scribe.play(0, [{"loss": 0.5}])
+    address = {"store": "/theirs", "relative": "tune_results", "name": "demo", "run": 1}
+    address["created"] = scribe.live.runner.run.created
+    scribe.close()
+    markup = "<b>As saved</b><img src=x onerror='window.ran = true'>"
+    outputs = [
+        nbformat.v4.new_output("display_data", {MIME_TYPE: text, "text/html": markup})
+        for text in (json.dumps(address), "{}")
+    ]
+    cells = [nbformat.v4.new_code_cell("", outputs=[output]) for output in outputs]
+    kernel = {"name": "python3", "display_name": "Python 3"}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), project / "demo.ipynb")
+
+
+def test_an_untrusted_notebook_shows_its_panel_which_rests_when_quiet_and_sleeps_when_hidden(lab, page, project):
+    stored_output(project)
+    page.clock.install()
+    lab.open(page, NOTEBOOK)
+    says(state(lab.cell(page, 0)), "DONE")
+    says(lab.cell(page, 1), "Run the cell for a live panel.As saved")
+    assert page.evaluate("window.ran") is None
+
+    def reads_in_a_minute(route):
+        return page.evaluate("route => window.asked.filter(url => url.includes(route)).length", route)
+
+    page.evaluate("""() => {
+        const settings = window.jupyterapp.serviceManager.serverSettings, fetch = settings.fetch;
+        Object.assign(window, {asked: [], open_requests: 0});
+        settings.fetch = async (request) => {
+            const response = fetch(request);
+            if (!request.url.includes("/tune-magic/")) return response;
+            window.asked.push(request.url);
+            window.open_requests += 1;
+            const body = await (await response).text();
+            window.open_requests -= 1;
+            return new Response(body);
+        };
+    }""")
+
+    def pass_a_minute():
+        page.evaluate("window.asked = []")
+        for _ in range(30):
+            page.clock.run_for(2_000)
+            until(lambda: page.evaluate("window.open_requests") == 0)
+        return reads_in_a_minute("/view"), reads_in_a_minute("/experiments")
+
+    views, overviews = pass_a_minute()
+    assert 0 < views <= 20 and 0 < overviews <= 10
+
+    page.evaluate("window.jupyterapp.commands.execute('launcher:create').then(() => {})")
+    expect(lab.cell(page, 0)).to_be_hidden()
+    page.evaluate("new Promise(done => new IntersectionObserver(() => done()).observe(document.body))")
+    views, overviews = pass_a_minute()
+    assert views == 0 and overviews > 0
+
+    page.evaluate("Object.defineProperty(document, 'hidden', {value: true, configurable: true})")
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    assert pass_a_minute() == (0, 0)
+
+
+def test_notebook_7_shows_the_panel_and_the_sidebar(lab, page, project, tmp_path):
+    lab.write_notebook(NOTEBOOK, SETUP, cell(tmp_path))
+    page.goto(f"{lab.url}notebooks/{NOTEBOOK}?token={lab.token}")
+    lab.wait_until_idle(page)
+    _, panel = (lab.run_cell(page, index) for index in range(2))
+    at_the_gate(project / "tune_results")
+    form(panel, "served")
+    lab.save(page, NOTEBOOK)
+    lab.restart_kernel(page)
+    page.reload()
+    click(panel, "Kill trial 2")
+    says(state(panel, 2), "KILLED")
+
+    page.evaluate("window.jupyterapp.commands.execute('tune-magic:show-experiments')")
+    click(page.locator(".tm-sidebar"), "Open demo")
+    click(page.locator(".tm-tab"), "Kill experiment")
+    says(state(page.locator(".tm-sidebar")), "DONE")

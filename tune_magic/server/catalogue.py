@@ -1,0 +1,150 @@
+"""What the routes read: the experiments under the root, and the views of them. Nothing here runs or unpickles a thing.
+
+Every method blocks, and may be called from several threads.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypedDict
+
+from tune_magic.client.handle import Handle
+from tune_magic.core.errors import TuneError
+from tune_magic.core.run import Hold, RunState
+from tune_magic.core.trial import RUNNING
+from tune_magic.server.discovery import Discovery
+from tune_magic.server.root import OutOfReach, Root, check_log
+from tune_magic.store.layout import Folder, experiment_names
+from tune_magic.store.reader import view_run
+from tune_magic.ui.snapshot import ExperimentSource, summary_of
+from tune_magic.ui.stamp import Stamp, stamp_of
+from tune_magic.ui.view import Query, Summary, View
+
+_MOST_SOURCES = 16
+_SOURCE_SECONDS = 120.0
+
+
+class Place(TypedDict):
+    store: str
+    """From the root."""
+    name: str | None
+    """None for the store's listing."""
+    run: int | None
+    """None for the newest."""
+
+
+class Entry(TypedDict):
+    store: str
+    summary: Summary
+    running: int
+    """Trials, in all its runs."""
+    disk_full: bool
+
+
+class Overview(TypedDict):
+    experiments: list[Entry]
+    searching: bool
+    """The first walk of the root is still under way."""
+
+
+class Catalogue:
+    def __init__(self, root: Root) -> None:
+        self.root = root
+        self._discovery = Discovery(root)
+        self._surveying, self._keeping = threading.Lock(), threading.Lock()
+        self._entries: dict[Path, dict[str, tuple[Stamp | None, Entry]]] = {}
+        self._sources: dict[tuple[Path, int, float], tuple[float, ExperimentSource]] = {}
+
+    def overview(self, near: Iterable[str], look_again: bool) -> Overview:
+        with self._surveying:
+            if look_again:
+                self._discovery.look_again()
+            stores = self._discovery.advance(near)
+            for gone in self._entries.copy().keys() - set(stores):
+                del self._entries[gone]
+            entries = [entry for store in stores for entry in self._entries_of(store)]
+            return {"experiments": entries, "searching": not self._discovery.has_seen_all}
+
+    def locate(self, stores: Iterable[str], name: str | None, run: int | None, created: float | None) -> Place:
+        """The first of `stores` that holds this very run, and not just one with its name and number."""
+        for given in stores:
+            with suppress(TuneError, OSError):
+                store = self.root.store(given)
+                if name is not None:
+                    with view_run(self.root.experiment(store, name), run) as view:
+                        if view.record.created != created:
+                            continue
+                self._discovery.add(store)
+                return {"store": self.root.relative(store), "name": name, "run": run}
+        what = "store" if name is None else "experiment"
+        raise OutOfReach(f"The {what} was moved or deleted, or is outside this Jupyter server's root.")
+
+    def view(self, place: Place, query: Query) -> View:
+        store = self.root.store(place["store"])
+        if place["name"] is None:
+            summaries = [entry["summary"] for entry in self._entries_of(store)]
+            return {"kind": "listing", "store": str(store), "experiments": summaries}
+        folder = self.root.experiment(store, place["name"])
+        with view_run(folder, query.get("run") or place["run"]) as view:
+            run, created = view.record.number, view.record.created
+        if (opened := query.get("opened")) is not None:
+            check_log(folder, run, opened)
+        return self._source(folder, run, created).read({**query, "run": run})
+
+    def _source(self, folder: Folder, run: int, created: float) -> ExperimentSource:
+        """A source caches, so it is kept for as long as somebody looks."""
+        now, key = time.monotonic(), (folder.path, run, created)
+        with self._keeping:
+            source = self._sources.pop(key)[1] if key in self._sources else ExperimentSource(Handle(folder, run))
+            recent = [item for item in self._sources.items() if now - item[1][0] < _SOURCE_SECONDS]
+            self._sources = dict([*recent[1 - _MOST_SOURCES :], (key, (now, source))])
+        return source
+
+    def _entries_of(self, store: Path) -> list[Entry]:
+        before, now = self._entries.get(store, {}), {}
+        try:
+            names = experiment_names(store)
+        except OSError:
+            names = []
+        for name in names:
+            try:
+                folder = self.root.experiment(store, name)
+                stamp = stamp_of(folder)
+                unchanged = stamp is not None and name in before and before[name][0] == stamp
+                now[name] = before[name] if unchanged else (stamp, self._entry(store, name, folder, stamp is None))
+            except Exception as error:  # One folder from elsewhere, however odd, must not hide the others.
+                if not os.path.islink(store / name):
+                    now[name] = None, self._unreadable(store, name, error)
+        self._entries[store] = now
+        return [entry for _, entry in now.values()]
+
+    def _entry(self, store: Path, name: str, folder: Folder, has_runner: bool) -> Entry:
+        summary, disk_full = summary_of(folder), False
+        summary["name"] = name
+        running = summary["counts"].get(RUNNING, 0)
+        if has_runner and summary["run"]:
+            with view_run(folder) as view:
+                states, disk_full = view.tables.states(), view.record.hold is Hold.DISK
+            for run, state in states.items():
+                if state is RunState.RUNNING and run != summary["run"]:
+                    with view_run(folder, run) as view:
+                        running += view.counts()[RUNNING]
+        return {"store": self.root.relative(store), "summary": summary, "running": running, "disk_full": disk_full}
+
+    def _unreadable(self, store: Path, name: str, error: Exception) -> Entry:
+        summary: Summary = {
+            "name": name,
+            "run": 0,
+            "state": "UNREADABLE",
+            "reason": str(error),
+            "total": 0,
+            "counts": {},
+            "metric": None,
+            "mode": None,
+            "best": None,
+            "actions": [],
+        }
+        return {"store": self.root.relative(store), "summary": summary, "running": 0, "disk_full": False}

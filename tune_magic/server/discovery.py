@@ -1,0 +1,88 @@
+"""Finding the stores under the root, a little at a time, so that a huge home folder costs no more than a small one."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from tune_magic.server.root import OutOfReach, Root
+from tune_magic.store.layout import Folder
+
+USUAL_NAME = "tune_results"
+MOST_ENTRIES = 2_000
+"""Of one folder. More than that is a data set."""
+_SLICE_SECONDS = 0.1
+_LEAST_REST = 10.0
+_REST_PER_SECOND_OF_WORK = 200
+_PASSED_OVER = {"node_modules", "site-packages", "__pycache__"}
+_ENVIRONMENTS = {"pyvenv.cfg", "conda-meta"}
+
+
+class Discovery:
+    """Walks breadth first, follows no link and enters no hidden folder. One thread at a time may call `advance`."""
+
+    def __init__(self, root: Root) -> None:
+        self._root = root
+        self._stores: set[Path] = set()
+        self._queue: deque[Path] = deque()
+        self._worked = self._resting_until = 0.0
+        self.has_seen_all = False
+
+    def add(self, store: Path) -> None:
+        self._stores.add(store)
+
+    def look_again(self) -> None:
+        self._resting_until = 0.0
+
+    def advance(self, near: Iterable[str], seconds: float = _SLICE_SECONDS) -> list[Path]:
+        """The stores known after a little more walking. Those beside the folders in `near` need no walk."""
+        for folder in ("", *near):
+            for name in filter(None, (USUAL_NAME, os.environ.get("TUNE_MAGIC_STORE"))):
+                with suppress(OutOfReach):
+                    self.add(self._root.store(Path(folder, os.path.expanduser(name))))
+        self._walk(seconds)
+        for store in self._stores.copy():
+            with suppress(OutOfReach):
+                if self._root.store(store) == store:  # It may have become a link since.
+                    continue
+            self._stores.discard(store)
+        return sorted(self._stores.copy())
+
+    def _walk(self, seconds: float) -> None:
+        began = time.monotonic()
+        if not self._queue:
+            if began < self._resting_until:
+                return
+            self._queue.append(self._root.path)
+            self._worked = 0.0
+        while self._queue:
+            self._visit(self._queue.popleft())
+            if time.monotonic() - began >= seconds:
+                break
+        self._worked += time.monotonic() - began
+        if not self._queue:
+            self.has_seen_all = True
+            self._resting_until = time.monotonic() + max(_LEAST_REST, self._worked * _REST_PER_SECOND_OF_WORK)
+
+    def _visit(self, path: Path) -> None:
+        try:
+            with os.scandir(path) as found:
+                is_folder = {entry.name: entry.is_dir(follow_symlinks=False) for entry in islice(found, MOST_ENTRIES)}
+        except OSError:
+            return
+        if path != self._root.path:
+            if Folder(path).database.name in is_folder and is_folder.keys() & {"lock", "runs", "data"}:
+                self.add(path.parent)
+                return
+            if is_folder.keys() & _ENVIRONMENTS:
+                return
+        if len(is_folder) == MOST_ENTRIES:
+            is_folder[USUAL_NAME] = not os.path.islink(path / USUAL_NAME)
+        self._queue.extend(
+            path / name
+            for name, folder in is_folder.items()
+            if folder and not name.startswith(".") and name not in _PASSED_OVER
+        )
