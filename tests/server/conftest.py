@@ -8,7 +8,7 @@ from tune_magic.client import routing
 from tune_magic.store.layout import Folder
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def lab(tmp_path_factory, shared_runner):
     """One server, with the extension, for all these tests."""
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parent)]))
