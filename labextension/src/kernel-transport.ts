@@ -2,22 +2,39 @@
 
 import type { AnyModel } from "@anywidget/types";
 
-import type { Answer, Command, Reading, Transport } from "./transport";
+import type { Answer, Reading, Transport } from "./transport";
+import type { Command, Query, View } from "./types";
 
-type Reply = { status: "working" } | { status: "done" } | { status: "failed"; message: string };
+interface Frame {
+  view: View | null;
+  error: string | null;
+  since: number | null;
+  query: Query;
+  asked: string | null;
+  replies: Record<string, { status: "working" } | { status: "done" | "failed"; message: string }>;
+}
 
-export type PanelModel = AnyModel<{ frame: Reading & { replies: Record<string, Reply> } }>;
+export type PanelModel = AnyModel<{ frame: Frame }>;
+export type Signal = { type: "beat"; age: number } | { type: "rest" } | { type: "roll-call" };
 
-const RECEIPT_TIMEOUT_MS = 4_000;
+/** Some front ends deliver only what the kernel sends while it handles a message. This long a wait sends it one. */
+const NUDGE_MS = 1_000;
+const RECEIPT_TIMEOUT_MS = 3_000;
 // Resuming may have to start a cluster first.
 const WORK_TIMEOUT_MS = 60_000;
+/** Two beats are due in this time. */
+const SILENCE_MS = 9_000;
+const PROBE_TIMEOUT_MS = 3_000;
+const STUCK_READ_MS = 20_000;
 
-const SILENCE: Answer = {
+const BUSY = "the kernel is busy or was restarted. If a cell is running, this goes through when it ends.";
+const UNANSWERED: Answer = {
   status: "waiting",
-  message:
-    "No answer yet: the kernel is busy or was restarted. " +
-    "If a cell is running, this goes through when it ends. After a restart, run %tune for a live panel.",
+  message: `No answer yet: ${BUSY} After a restart, run %tune for a live panel.`,
 };
+const SLOW: Answer = { status: "waiting", message: "The kernel is still working on it." };
+const SILENT = "The kernel does not answer. Trials go on without it. After a restart, run %tune for a live panel.";
+const STUCK = "Reading the experiment's folder does not finish.";
 
 interface Pending {
   onAnswer: (answer: Answer) => void;
@@ -39,40 +56,145 @@ export class KernelTransport implements Transport {
   private readonly listeners: ((reading: Reading) => void)[] = [];
   private readonly pending = new Map<string, Pending>();
   // Every view of a widget sees every reply. `crypto.randomUUID` is missing on plain HTTP.
-  private readonly prefix = Math.random().toString(36).slice(2);
+  private readonly prefix = `${Math.random().toString(36).slice(2)}-`;
   private sent = 0;
+  private heardAt = Date.now();
+  private loss: { error: string; since: number } | null = null;
+  /** The id of the latest query, until a frame answers it. */
+  private asking: string | null = null;
+  private delayed = false;
+  private foreign: Pick<Frame, "asked" | "query">;
+  private probing = false;
+  private watchdog?: number;
+  private nudgeTimer?: number;
+  private delayTimer?: number;
 
   constructor(private readonly model: PanelModel) {
+    this.foreign = model.get("frame");
     model.on("change:frame", this.onFrame);
+    model.on("msg:custom", this.onSignal);
+    this.expectBeat();
   }
 
   watch(listener: (reading: Reading) => void): void {
     this.listeners.push(listener);
-    listener(this.model.get("frame"));
+    listener(this.reading());
+  }
+
+  ask(query: Query): void {
+    if (this.asking === null) {
+      this.delayTimer = window.setTimeout(() => {
+        this.delayed = true;
+        this.notify();
+      }, RECEIPT_TIMEOUT_MS);
+    }
+    this.asking = this.nextId();
+    this.request({ type: "ask", id: this.asking, query });
   }
 
   send(command: Command, onAnswer: (answer: Answer) => void): void {
-    const id = `${this.prefix}-${this.sent++}`;
-    const timer = window.setTimeout(onAnswer, RECEIPT_TIMEOUT_MS, SILENCE);
-    this.pending.set(id, { onAnswer, timer, received: false });
-    if (!post(this.model, { ...command, id })) {
-      window.clearTimeout(timer);
-      this.pending.delete(id);
-      onAnswer(SILENCE);
+    const id = this.nextId();
+    if (this.request({ type: "act", id, command })) {
+      const timer = window.setTimeout(onAnswer, RECEIPT_TIMEOUT_MS, UNANSWERED);
+      this.pending.set(id, { onAnswer, timer, received: false });
+    } else {
+      onAnswer({ status: "failed", message: SILENT });
     }
   }
 
+  readonly refresh = (): void => {
+    this.probing = true;
+    if (!post(this.model, { type: "refresh" })) this.lose();
+  };
+
   dispose(): void {
     this.model.off("change:frame", this.onFrame);
+    this.model.off("msg:custom", this.onSignal);
+    for (const timer of [this.watchdog, this.nudgeTimer, this.delayTimer]) window.clearTimeout(timer);
     for (const { timer } of this.pending.values()) window.clearTimeout(timer);
     this.pending.clear();
   }
 
+  private nextId(): string {
+    return `${this.prefix}${this.sent++}`;
+  }
+
+  private request(message: object): boolean {
+    const taken = post(this.model, message);
+    if (taken) this.nudgeSoon();
+    else this.lose();
+    return taken;
+  }
+
+  private nudgeSoon(): void {
+    window.clearTimeout(this.nudgeTimer);
+    this.nudgeTimer = window.setTimeout(() => {
+      if (this.asking === null && this.pending.size === 0) return;
+      // One at a time, or they would pile up behind a running cell.
+      if (!this.probing) this.refresh();
+      if (!this.loss) this.nudgeSoon();
+    }, NUDGE_MS);
+  }
+
+  /** Silence alone proves nothing, since this computer may have slept. An unanswered question does. */
+  private expectBeat(): void {
+    window.clearTimeout(this.watchdog);
+    this.watchdog = window.setTimeout(() => {
+      this.watchdog = window.setTimeout(this.lose, PROBE_TIMEOUT_MS);
+      this.refresh();
+    }, SILENCE_MS);
+  }
+
+  private readonly lose = (): void => {
+    this.loss = { error: SILENT, since: this.loss?.since ?? this.heardAt };
+    this.notify();
+  };
+
+  private hear(readAgeMs: number): void {
+    this.heardAt = Date.now();
+    this.loss = readAgeMs > STUCK_READ_MS ? { error: STUCK, since: this.heardAt - readAgeMs } : null;
+    this.expectBeat();
+  }
+
+  private reading(): Reading {
+    const { view, error, since } = this.model.get("frame");
+    const delay = this.delayed ? `Your change to the view has no answer yet: ${BUSY}` : undefined;
+    const reading = { view, error, since, query: this.foreign.query, delay };
+    return this.loss ? { ...reading, error: this.loss.error, since: since ?? this.loss.since } : reading;
+  }
+
+  private notify(): void {
+    const reading = this.reading();
+    for (const listener of this.listeners) listener(reading);
+  }
+
+  private readonly onSignal = (signal: Signal): void => {
+    if (signal.type === "rest") window.clearTimeout(this.watchdog);
+    if (signal.type !== "beat") return;
+    const before = this.loss;
+    this.probing = false;
+    this.hear(signal.age * 1000);
+    if (before || this.loss) this.notify();
+  };
+
   private readonly onFrame = (): void => {
     const frame = this.model.get("frame");
-    for (const listener of this.listeners) listener(frame);
+    const { asked } = frame;
+    const isForeign = asked !== this.foreign.asked && !asked?.startsWith(this.prefix);
+    if (isForeign) this.foreign = frame;
+    if (isForeign || asked === this.asking) {
+      window.clearTimeout(this.delayTimer);
+      this.asking = null;
+      this.delayed = false;
+    }
+    this.hear(0);
+    this.notify();
+    this.answer(frame.replies);
+  };
+
+  private answer(replies: Frame["replies"]): void {
     for (const [id, request] of this.pending) {
-      const reply = frame.replies[id];
+      const reply = replies[id];
       if (!reply) continue;
       if (reply.status !== "working") {
         window.clearTimeout(request.timer);
@@ -81,8 +203,8 @@ export class KernelTransport implements Transport {
       } else if (!request.received) {
         request.received = true;
         window.clearTimeout(request.timer);
-        request.timer = window.setTimeout(request.onAnswer, WORK_TIMEOUT_MS, SILENCE);
+        request.timer = window.setTimeout(request.onAnswer, WORK_TIMEOUT_MS, SLOW);
       }
     }
-  };
+  }
 }

@@ -9,6 +9,10 @@ export interface Reading {
   error: string | null;
   /** When `view` was last known to be true, in milliseconds since 1970. Set together with `error`. */
   since: number | null;
+  /** Where views share one query: what another view asked for. This one takes each such object over, once. */
+  query?: Query;
+  /** Why the latest query has no answer yet, once that takes long. */
+  delay?: string;
 }
 
 /** `waiting` is not final: the command may still be carried out, and then a final answer follows. */

@@ -1,6 +1,6 @@
 /** The anywidget entry point: joins the view to a kernel, and tells the kernel whether anyone is looking. */
 
-import { KernelTransport, post, type PanelModel } from "./kernel-transport";
+import { KernelTransport, post, type PanelModel, type Signal } from "./kernel-transport";
 import { Panel } from "./view/panel";
 
 export default function widget() {
@@ -11,8 +11,8 @@ export default function widget() {
     const panel = new Panel(transport);
     el.append(panel.node);
 
-    const onMessage = (message: { type?: string }): void => {
-      if (message.type === "roll-call") post(model, { type: "shown" });
+    const onMessage = ({ type }: Signal): void => {
+      if (type === "roll-call" || type === "rest") post(model, { type: "shown" });
     };
     model.on("msg:custom", onMessage);
     views += 1;

@@ -6,10 +6,12 @@ import pytest
 
 from tests.ui.views import FakeSource, listing, snapshot, summary, trial
 from tune_magic.core.errors import TuneError
+from tune_magic.ui import widget
 from tune_magic.ui.static import to_html, to_text
 from tune_magic.ui.widget import IDLE_INTERVAL, MAX_UNCONFIRMED, Panel
 
-KILL = {"type": "act", "id": "a", "action": "kill", "name": "mlp", "run": 1, "trial": 3}
+COMMAND = {"action": "kill", "name": "mlp", "run": 1, "trials": [3]}
+KILL = {"type": "act", "id": "a", "command": COMMAND}
 
 
 class Connection:
@@ -29,6 +31,9 @@ class Connection:
 
     def send(self, content):
         self.panel.comm.handle_msg({"content": {"data": {"method": "custom", "content": content}}, "buffers": []})
+
+    def signals(self):
+        return [message["type"] for message in self.custom]
 
     def frame_where(self, condition):
         return eventually(lambda: next((frame for _, frame in self.updates if condition(frame)), None))
@@ -50,8 +55,8 @@ def pollers():
 
 
 def read_again(source, times=2):
-    target = len(source.offsets) + times
-    return eventually(lambda: len(source.offsets) >= target)
+    target = len(source.queries) + times
+    return eventually(lambda: len(source.queries) >= target)
 
 
 def gaps(times):
@@ -98,13 +103,13 @@ def test_a_view_is_pushed_only_when_it_changed(connect, source):
 
 def test_changes_clicks_and_paging_share_four_updates_a_second(connect, source):
     ticks = count()
-    source.read = lambda offset: snapshot(elapsed=next(ticks))
+    source.read = lambda query: snapshot(elapsed=next(ticks))
     browser = connect(source)
     requests = count()
 
     def pester():
         browser.send(KILL | {"id": f"kill-{next(requests)}"})
-        browser.send({"type": "page", "id": f"page-{next(requests)}", "offset": 20})
+        browser.send({"type": "ask", "id": f"ask-{next(requests)}", "query": {"offset": 20}})
         return len(browser.updates) >= 8
 
     eventually(pester)
@@ -187,8 +192,9 @@ def test_a_slow_action_leaves_the_kernel_free_and_is_answered_with_its_effect(co
     read_again(source)
     source.view = snapshot([trial(3, "KILLED")])
     source.act_gate.set()
-    assert browser.frame_with_reply("a", "done")["view"] == source.view
-    assert source.acts == [("kill", "mlp", 1, 3)]
+    frame = browser.frame_with_reply("a", "done")
+    assert (frame["view"], frame["replies"]["a"]["message"]) == (source.view, "Did it.")
+    assert source.acts == [COMMAND]
 
 
 @pytest.mark.parametrize(
@@ -197,28 +203,28 @@ def test_a_slow_action_leaves_the_kernel_free_and_is_answered_with_its_effect(co
 def test_a_failed_action_is_answered_with_its_error(connect, source, error, text):
     source.refusal = error
     browser = connect(source)
-    browser.send(KILL | {"trial": None})
+    browser.send(KILL)
     assert browser.frame_with_reply("a", "failed")["replies"]["a"]["message"] == text
 
 
-def test_paging_reads_from_the_new_offset(connect, source):
+def test_a_query_holds_for_later_reads_and_comes_back_with_its_view(connect, source):
     browser = connect(source)
-    browser.send({"type": "page", "id": "a", "offset": 20})
-    browser.frame_with_reply("a", "done")
-    assert source.offsets[-1] == 20
+    query = {"offset": 20, "sort": "metric:loss", "selected": [3]}
+    browser.send({"type": "ask", "id": "a", "query": query})
+    assert browser.frame_where(lambda frame: frame["asked"] == "a")["query"] == query
+    read_again(source)
+    assert source.queries[-2:] == [query, query]
 
 
 @pytest.mark.parametrize(
     "changes",
     [
-        {"action": "delete"},
-        {"action": ["kill"]},
-        {"name": None},
-        {"run": "1"},
-        {"trial": True},
-        {"trial": -1},
-        {"type": "page", "offset": -20},
-        {"type": "page", "offset": 1.5},
+        {"command": None},
+        {"command": COMMAND | {"action": "format"}},
+        {"command": COMMAND | {"run": "1"}},
+        {"command": COMMAND | {"trials": [True]}},
+        {"type": "ask", "query": {"offset": -20}},
+        {"type": "ask", "query": []},
         {"type": "unknown"},
     ],
     ids=str,
@@ -227,7 +233,33 @@ def test_a_malformed_request_is_refused(connect, source, changes):
     browser = connect(source)
     browser.send(KILL | changes)
     assert browser.frame_with_reply("a", "failed")
-    assert (source.acts, set(source.offsets)) == ([], {0})
+    assert source.acts == []
+    assert not any(source.queries)
+
+
+def test_a_panel_beats_while_nothing_changes_then_rests_until_a_browser_speaks(connect, source, monkeypatch):
+    monkeypatch.setattr(widget, "BEAT_INTERVAL", 0.1)
+    browser = connect(source)
+    eventually(lambda: browser.signals().count("beat") >= 2)
+    monkeypatch.setattr(widget, "REST_AFTER", 0)
+    eventually(lambda: "rest" in browser.signals())
+    read_again(source, 3)
+    assert browser.signals()[-2:] == ["beat", "rest"]
+    monkeypatch.setattr(widget, "REST_AFTER", time.monotonic() - source.read_times[1])
+    browser.send({"type": "shown"})
+    eventually(lambda: browser.signals()[-1] == "beat")
+    assert browser.updates == []
+
+
+def test_refresh_is_answered_on_the_kernels_thread_and_admits_that_a_read_hangs(connect, source):
+    browser = connect(source)
+    source.read_gate.clear()
+    read_again(source, 1)
+    browser.send({"type": "refresh"})
+    assert [frame["view"] for _, frame in browser.updates] == [snapshot()]
+    assert browser.signals() == ["beat"]
+    eventually(lambda: browser.send({"type": "refresh"}) or browser.custom[-1]["age"] >= 0.5)
+    source.read_gate.set()
 
 
 def test_a_message_that_cannot_be_answered_is_ignored(connect, source):
@@ -239,9 +271,12 @@ def test_a_message_that_cannot_be_answered_is_ignored(connect, source):
 
 
 def test_a_failed_read_is_shown_beside_the_last_view_until_one_succeeds(connect, source):
+    began = int(time.time() * 1000)
     browser = connect(source)
     source.view = TuneError("The folder is gone.")
-    assert browser.frame_where(lambda frame: frame["error"] == "The folder is gone.")["view"] == snapshot()
+    frame = browser.frame_where(lambda frame: frame["error"] == "The folder is gone.")
+    assert frame["view"] == snapshot()
+    assert began <= frame["since"] <= time.time() * 1000
     source.view = snapshot(elapsed=99)
     assert browser.frame_where(lambda frame: frame["view"]["elapsed"] == 99)["error"] is None
 

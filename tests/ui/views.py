@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from tune_magic.ui.view import Action, Listing, Snapshot, Summary, TrialRow, View
+from tune_magic.ui.view import Command, Listing, Query, Snapshot, Summary, TrialDetail, TrialRow, View
 
 CAUSE = "Cell line 7:    model.partial_fit(X_train, y_train)\nValueError: Input X contains NaN."
 TRACEBACK = (
@@ -30,7 +30,7 @@ _BY_STATE: dict[str, dict[str, Any]] = {
     "DONE": {"reason": "reached 30 steps", "iteration": 30},
     "PRUNED": {"reason": "below the median at step 12", "actions": ["resume"]},
     "KILLED": {"reason": "killed by you", "actions": ["resume"]},
-    "FAILED": {"reason": "raised ValueError", "actions": ["resume"], "error": f"{CAUSE}\n\n{TRACEBACK}"},
+    "FAILED": {"reason": "raised ValueError", "actions": ["resume", "retry"], "error": CAUSE},
 }
 
 
@@ -73,22 +73,44 @@ def snapshot(trials: list[TrialRow] | None = None, **changes: Any) -> Snapshot:
     base = Snapshot(
         **summary(counts=dict(Counter(row["state"] for row in trials))),
         kind="experiment",
+        runs=[[1, "RUNNING"]],
+        best_source="{'layers': (64, 64), 'rate': 0.0010004}",
         cluster="embedded Ray, 2 CPUs",
+        use=None,
+        samples=10,
+        concurrency=None,
+        remaining=None,
         steps=30,
         elapsed=83,
         notices=[],
         parameters=["layers", "rate"],
         metrics=["accuracy", "loss"],
         trials=trials,
+        matching=len(trials),
+        filter_problem=None,
         offset=0,
         page_size=20,
+        chart=None,
+        opened=None,
+    )
+    return base | changes
+
+
+def detail(row: TrialRow, **changes: Any) -> TrialDetail:
+    base = TrialDetail(
+        row=row,
+        source="{'layers': (64, 64), 'rate': 0.0030001}",
+        traceback=TRACEBACK if row["error"] else None,
+        log="epoch 11\nepoch 12\n",
+        events=[{"time": 1e9, "kind": "running", "text": "started", "node": "alpha"}],
+        checkpoints=[{"iteration": 10, "size": "1.2 MB", "path": "runs/1/2/10.pkl", "best": True}],
     )
     return base | changes
 
 
 def page_of_many(offset: int, total: int = 45) -> Snapshot:
     trials = [trial(id) for id in range(offset, min(total, offset + 20))]
-    return snapshot(trials, offset=offset, total=total, counts={"RUNNING": total})
+    return snapshot(trials, offset=offset, total=total, matching=total, counts={"RUNNING": total})
 
 
 def wide_snapshot() -> Snapshot:
@@ -99,7 +121,7 @@ def wide_snapshot() -> Snapshot:
 def markup_snapshot() -> Snapshot:
     """With markup wherever the user's text goes."""
     values = {MARKUP: MARKUP}
-    row = trial(0, "FAILED", reason=MARKUP, config=values, metrics=values, error=f"{MARKUP}\n\n{MARKUP}")
+    row = trial(0, "FAILED", reason=MARKUP, config=values, metrics=values, error=MARKUP)
     return snapshot(
         [row],
         name=MARKUP,
@@ -110,6 +132,16 @@ def markup_snapshot() -> Snapshot:
         notices=[{"level": "warning", "text": MARKUP}],
         parameters=[MARKUP],
         metrics=[MARKUP],
+        best_source=MARKUP,
+        use=MARKUP,
+        opened=detail(
+            row,
+            source=MARKUP,
+            traceback=MARKUP,
+            log=MARKUP,
+            events=[{"time": 0, "kind": MARKUP, "text": MARKUP, "node": MARKUP}],
+            checkpoints=[{"iteration": 1, "size": MARKUP, "path": MARKUP, "best": False}],
+        ),
     )
 
 
@@ -145,12 +177,12 @@ class FakeSource:
         self.read_gate, self.act_gate = threading.Event(), threading.Event()
         self.read_gate.set()
         self.act_gate.set()
-        self.offsets: list[int] = []
+        self.queries: list[Query] = []
         self.read_times: list[float] = []
-        self.acts: list[tuple[Action, str, int, int | None]] = []
+        self.acts: list[Command] = []
 
-    def read(self, offset: int) -> View:
-        self.offsets.append(offset)
+    def read(self, query: Query) -> View:
+        self.queries.append(query)
         self.read_times.append(time.monotonic())
         self.read_gate.wait()
         view = self.view
@@ -158,8 +190,9 @@ class FakeSource:
             raise view
         return view
 
-    def act(self, action: Action, name: str, run: int, trial: int | None) -> None:
-        self.acts.append((action, name, run, trial))
+    def act(self, command: Command) -> str:
+        self.acts.append(command)
         self.act_gate.wait()
         if self.refusal is not None:
             raise self.refusal
+        return "Did it."

@@ -3,10 +3,17 @@
 All that changes travels in one trait, `frame`, so that one limit covers views and replies alike, and a reply
 arrives together with the view that shows its effect. The browser sends these custom messages:
 
-    {"type": "act", "id": ..., "action": ..., "name": ..., "run": ..., "trial": ...}
-    {"type": "page", "id": ..., "offset": ...}
-    {"type": "shown"}     a view appeared, or answers a roll call
+    {"type": "act", "id": ..., "command": ...}
+    {"type": "ask", "id": ..., "query": ...}    all views of a widget share the latest query
+    {"type": "refresh"}   send the frame again, and a beat, from the kernel's own thread
+    {"type": "shown"}     a view appeared, or answers a roll call or a rest
     {"type": "hidden"}    a browser page removed its last view
+
+And the kernel these:
+
+    {"type": "beat", "age": ...}    nothing is new, by a read that ended this many seconds ago
+    {"type": "rest"}                no more beats, until something changes or a browser speaks
+    {"type": "roll-call"}           does any view remain?
 """
 
 import json
@@ -14,19 +21,24 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NotRequired, TypedDict, TypeGuard, cast, get_args
+from typing import Any, ClassVar, Literal, NotRequired, TypedDict, cast
 
 import anywidget
 import traitlets
 
 from tune_magic.core.errors import TuneError
+from tune_magic.ui.requests import read_command, read_query
 from tune_magic.ui.static import to_html, to_text, unavailable_html, unavailable_text
-from tune_magic.ui.view import Action, Source, View
+from tune_magic.ui.view import Command, Query, Source, View
 
 UPDATE_INTERVAL = 0.25
 """Least seconds between two updates, and between two reads."""
 IDLE_INTERVAL = 2.0
 """Most seconds between two reads."""
+BEAT_INTERVAL = 4.0
+"""Seconds without an update after which the browser is told that the panel is still true."""
+REST_AFTER = 600.0
+"""Seconds of beats that nobody answers. Beats to a closed page would keep a server from culling the idle kernel."""
 MAX_UNCONFIRMED = 8
 """How many panels are polled although no browser has said that it shows them."""
 
@@ -44,6 +56,11 @@ class Frame(TypedDict):
     """The last view that could be read."""
     error: str | None
     """Why the latest read failed, if it did."""
+    since: int | None
+    """With an error: when the view was read, in milliseconds since 1970."""
+    query: Query
+    asked: str | None
+    """The query of the latest read, and the id of the request that brought it."""
     replies: dict[str, Reply]
     """To the most recent requests, by their id."""
 
@@ -67,12 +84,15 @@ class Panel(anywidget.AnyWidget):
     def __init__(self, source: Source) -> None:
         self._source = source
         self._changed = threading.Condition()
-        self._offset = 0
-        self._next: Frame = {"view": None, "error": None, "replies": {}}
+        self._query: Query = {}
+        self._asked: str | None = None
+        self._next: Frame = {"view": None, "error": None, "since": None, "query": {}, "asked": None, "replies": {}}
         self._outcomes: dict[str, Reply] = {}
         self._wanted = self._polling = self._hurried = self._closed = False
         self._publishing = threading.Lock()
-        self._published_at = time.monotonic()
+        self._published_at = self._beaten_at = self._heard_at = self._read_at = time.monotonic()
+        self._true_at: int | None = None
+        self._resting = False
 
         self._read()
         self.set_trait("frame", self._next)
@@ -111,34 +131,41 @@ class Panel(anywidget.AnyWidget):
                 self.send({"type": "roll-call"})
             case {"type": "shown"}:
                 self._confirm()
+            case {"type": "refresh"}:
+                self._confirm()
+                # Some front ends drop what other threads send.
+                self.send_state("frame")
+                self._beat()
             case {"id": str(request)}:
                 self._confirm()
-                self._on_request(request, message)
+                try:
+                    self._on_request(request, message)
+                except TuneError as error:
+                    self._finish(request, {"status": "failed", "message": _describe(error)})
 
     def _on_request(self, request: str, message: object) -> None:
         match message:
-            case {"type": "page", "offset": offset} if _is_count(offset):
+            case {"type": "ask", "query": query}:
                 with self._changed:
-                    self._offset = offset
-                    self._finish(request, {"status": "done"})
-            case {"type": "act", "action": action, "name": str(name), "run": run, "trial": trial} if (
-                action in get_args(Action) and _is_count(run) and (trial is None or _is_count(trial))
-            ):
+                    self._query, self._asked = read_query(query), request
+                    self._hurried = True
+                    self._changed.notify()
+            case {"type": "act", "command": given}:
+                command = read_command(given)
                 self._amend(replies={request: {"status": "working"}})
-                _spawn("action", lambda: self._act(request, action, name, run, trial))
+                _spawn("action", lambda: self._act(request, command))
                 # The receipt tells a slow action from a busy kernel, so it must not wait for a slow read.
                 _spawn("receipt", self._publish)
             case _:
-                advice = "The kernel did not understand the request. Run the cell again."
-                self._finish(request, {"status": "failed", "message": advice})
+                raise TuneError("The kernel did not understand the request. Run the cell again.")
 
-    def _act(self, request: str, action: Action, name: str, run: int, trial: int | None) -> None:
+    def _act(self, request: str, command: Command) -> None:
         try:
-            self._source.act(action, name, run, trial)
+            result = self._source.act(command)
         except Exception as error:
             self._finish(request, {"status": "failed", "message": _describe(error)})
         else:
-            self._finish(request, {"status": "done"})
+            self._finish(request, {"status": "done", "message": _as_utf8(result)})
 
     def _finish(self, request: str, outcome: Reply) -> None:
         """Has the outcome sent with the next view that is read from now on."""
@@ -150,6 +177,7 @@ class Panel(anywidget.AnyWidget):
     # Polling. A panel has a thread only while it is wanted, and its own, so a stuck store stalls no other.
 
     def _confirm(self) -> None:
+        self._heard_at = time.monotonic()
         self._forget_unconfirmed()
         self._start_polling(hurry=True)
 
@@ -183,6 +211,7 @@ class Panel(anywidget.AnyWidget):
             lively = self._next != before or _is_running(self._next)
             interval = UPDATE_INTERVAL if lively else min(2 * interval, IDLE_INTERVAL)
             self._publish()
+            self._keep_beating()
 
     def _await_turn(self, interval: float) -> bool:
         """Waits until the next read is due. False means that the polling thread is to end."""
@@ -195,18 +224,34 @@ class Panel(anywidget.AnyWidget):
 
     def _read(self) -> None:
         with self._changed:
-            offset = self._offset
+            query, asked = self._query, self._asked
             outcomes, self._outcomes = self._outcomes, {}
         try:
-            view = _as_sendable(self._source.read(offset))
+            view = _as_sendable(self._source.read(query))
         except Exception as error:
-            self._amend(error=_describe(error), replies=outcomes)
+            self._amend(error=_describe(error), since=self._true_at, query=query, asked=asked, replies=outcomes)
         else:
-            self._amend(view=view, error=None, replies=outcomes)
+            self._true_at = int(time.time() * 1000)
+            self._amend(view=view, error=None, since=None, query=query, asked=asked, replies=outcomes)
+        self._read_at = time.monotonic()
 
     # Publishing.
 
-    def _amend(self, *, replies: dict[str, Reply], **changes: View | str | None) -> None:
+    def _keep_beating(self) -> None:
+        """Beats come from the polling thread, so they go on while a cell blocks and stop when a read hangs."""
+        now = time.monotonic()
+        was_resting, self._resting = self._resting, now - max(self._heard_at, self._published_at) > REST_AFTER
+        if self._resting:
+            if not was_resting:
+                self.send({"type": "rest"})
+        elif now - max(self._beaten_at, self._published_at) >= BEAT_INTERVAL:
+            self._beat()
+
+    def _beat(self) -> None:
+        self._beaten_at = time.monotonic()
+        self.send({"type": "beat", "age": round(self._beaten_at - self._read_at, 1)})
+
+    def _amend(self, *, replies: dict[str, Reply], **changes: object) -> None:
         """Replaces the next frame. Frames are never changed in place, so they can be compared and shared."""
         with self._changed:
             older = [item for item in self._next["replies"].items() if item[0] not in replies]
@@ -226,10 +271,6 @@ class Panel(anywidget.AnyWidget):
 
 def _spawn(role: str, work: Callable[[], None]) -> None:
     threading.Thread(target=work, name=f"tune-panel-{role}", daemon=True).start()
-
-
-def _is_count(value: object) -> TypeGuard[int]:
-    return type(value) is int and value >= 0
 
 
 def _is_running(frame: Frame) -> bool:

@@ -1,4 +1,5 @@
-import type { Summary } from "../types";
+import type { Snapshot, Summary } from "../types";
+import { copyButton } from "./copy-button";
 import { KeyedList, element, setClippedText, setText, type Part } from "./dom";
 import { objectiveValue } from "./summary";
 
@@ -15,15 +16,17 @@ function setting(): Part<Setting> {
 }
 
 /** The leading trial: its objective value and its config. */
-export class Best implements Part<Summary> {
+export class Best implements Part<Summary | Snapshot> {
   private readonly label = element("span", "tm-best-label");
   private readonly value = element("strong", "tm-best-value");
   private readonly trial = element("span", "tm-muted");
   private readonly config = element("span", "tm-config");
   private readonly settings = new KeyedList<Setting>(this.config, ([name]) => name, setting);
-  readonly node = element("div", "tm-best", this.label, " ", this.value, " ", this.trial, " ", this.config);
+  private source: string | null = null;
+  private readonly copy = copyButton("Copy best config", () => this.source ?? "");
+  readonly node = element("div", "tm-best", this.label, " ", this.value, " ", this.trial, " ", this.config, this.copy);
 
-  update(summary: Summary): void {
+  update(summary: Summary | Snapshot): void {
     const { best, metric, state } = summary;
     const value = objectiveValue(summary);
     // Shown before the first result too, so that its arrival does not push the table down.
@@ -32,5 +35,7 @@ export class Best implements Part<Summary> {
     setText(this.value, value === undefined ? "" : `${metric ?? ""} = ${value}`);
     setText(this.trial, best ? `trial ${best.id}` : `no trial has reported ${metric ?? ""}`);
     this.settings.update(Object.entries(best?.config ?? {}));
+    this.source = "best_source" in summary ? summary.best_source : null;
+    this.copy.hidden = this.source === null;
   }
 }

@@ -4,6 +4,8 @@
 export interface Part<T> {
   readonly node: HTMLElement;
   update(value: T): void;
+  /** For a part that holds more than its element. */
+  dispose?(): void;
 }
 
 export function element<K extends keyof HTMLElementTagNameMap>(
@@ -28,6 +30,40 @@ export function setClippedText(node: HTMLElement, text: string): void {
   if (node.title !== text) node.title = text;
 }
 
+export function setFlag(node: HTMLElement, name: `aria-${string}`, on: boolean): void {
+  if (node.getAttribute(name) !== String(on)) node.setAttribute(name, String(on));
+}
+
+/** Not `disabled`, which drops the focus. */
+export function setDisabled(node: HTMLElement, disabled: boolean): void {
+  setFlag(node, "aria-disabled", disabled);
+}
+
+export function named<E extends HTMLElement>(node: E, name: string, role?: string): E {
+  node.setAttribute("aria-label", name);
+  if (role) node.setAttribute("role", role);
+  return node;
+}
+
+/** A button that `setDisabled` switches off. */
+export function button(className: string, content: Node | string, onClick: (event: MouseEvent) => void) {
+  const node = element("button", className, content);
+  node.type = "button";
+  node.addEventListener("click", (event) => {
+    if (node.getAttribute("aria-disabled") !== "true") onClick(event);
+  });
+  return node;
+}
+
+export function checkbox(onChange: (checked: boolean) => void): HTMLInputElement {
+  const node = element("input");
+  node.type = "checkbox";
+  node.addEventListener("change", () => {
+    onChange(node.checked);
+  });
+  return node;
+}
+
 /** Keeps a run of children of `parent` in step with a list: one part for each key. */
 export class KeyedList<T> {
   private parts = new Map<string, Part<T>>();
@@ -48,7 +84,11 @@ export class KeyedList<T> {
       part.update(item);
       parts.set(key, part);
     });
-    for (const [key, part] of this.parts) if (!parts.has(key)) part.node.remove();
+    for (const [key, part] of this.parts) {
+      if (parts.has(key)) continue;
+      part.node.remove();
+      part.dispose?.();
+    }
     this.parts = parts;
 
     const focused = document.activeElement;

@@ -1,19 +1,17 @@
-import type { Transport } from "../transport";
 import type { Notice, Snapshot } from "../types";
 import { Best } from "./best";
-import { KeyedList, element, setText, type Part } from "./dom";
+import { ChartSection } from "./charts/section";
+import type { Context } from "./context";
+import { KeyedList, element, named, setText, type Part } from "./dom";
+import { Filters } from "./filters";
 import { Heading } from "./heading";
 import { Pager } from "./pager";
 import { Progress } from "./progress";
+import { Selection } from "./selection";
 import { drawnTrials } from "./summary";
+import { TrialDetails } from "./trial-details";
 import { TrialTable } from "./trial-table";
-
-function duration(seconds: number): string {
-  const minutes = Math.floor(seconds / 60);
-  const padded = (value: number): string => String(value % 60).padStart(2, "0");
-  if (minutes >= 60) return `${Math.floor(minutes / 60)}h ${padded(minutes)}m`;
-  return minutes ? `${minutes}m ${padded(seconds)}s` : `${seconds}s`;
-}
+import { duration } from "./wording";
 
 function notice(): Part<Notice> {
   const node = element("div", "tm-message tm-notice");
@@ -26,37 +24,60 @@ function notice(): Part<Notice> {
   };
 }
 
+function facts({ elapsed, remaining, use, cluster }: Snapshot): string {
+  const left = remaining !== null && `about ${duration(remaining)} left`;
+  return [`${duration(elapsed)} elapsed`, left, use, cluster].filter(Boolean).join(" · ");
+}
+
 /** One run of one experiment. */
 export class ExperimentView implements Part<Snapshot> {
   readonly node = element("div", "tm-experiment");
   private readonly facts = element("div", "tm-facts");
   private readonly empty = element("div", "tm-empty", "No trials have started.");
+  private readonly body: HTMLElement;
+  private readonly charts: ChartSection;
   private readonly notices: KeyedList<Notice>;
   private readonly parts: Part<Snapshot>[];
 
-  constructor(snapshot: Snapshot, transport: Transport) {
-    const heading = new Heading(snapshot, transport);
+  constructor(snapshot: Snapshot, context: Context) {
+    const heading = new Heading(snapshot, context);
     const progress = new Progress();
     const best = new Best();
-    const table = new TrialTable(transport);
-    const pager = new Pager(transport);
+    const filters = new Filters(context);
+    const table = new TrialTable(context, (trial) => {
+      this.charts.point(trial);
+    });
+    this.charts = new ChartSection(context, (trial) => {
+      table.reveal(trial);
+    });
+    const selection = new Selection(snapshot, context);
+    const pager = new Pager(context);
+    const details = new TrialDetails(context, (trial) => {
+      table.focus(trial);
+    });
     const notices = element("div", "tm-notices");
+    const footer = element("div", "tm-footer", selection.node, pager.node);
     this.notices = new KeyedList<Notice>(notices, (_, index) => String(index), notice);
-    this.parts = [heading, progress, best, table, pager];
-    this.node.setAttribute("role", "group");
-    this.node.setAttribute("aria-label", snapshot.name);
+    this.parts = [heading, progress, best, this.charts, filters, table, selection, pager, details];
+    this.body = element("div", "tm-body", this.charts.node, filters.node, table.node, footer, details.node);
+    progress.node.append(this.facts);
+    named(this.node, snapshot.name, "group");
     this.node.append(
       element("div", "tm-overview", heading.node, progress.node, best.node, notices),
-      table.node,
       this.empty,
-      element("div", "tm-footer", this.facts, pager.node),
+      this.body,
     );
   }
 
   update(snapshot: Snapshot): void {
+    this.empty.hidden = drawnTrials(snapshot) > 0;
+    this.body.hidden = !this.empty.hidden;
     for (const part of this.parts) part.update(snapshot);
     this.notices.update(snapshot.notices);
-    this.empty.hidden = drawnTrials(snapshot) > 0;
-    setText(this.facts, [`${duration(snapshot.elapsed)} elapsed`, snapshot.cluster].filter(Boolean).join(" · "));
+    setText(this.facts, facts(snapshot));
+  }
+
+  dispose(): void {
+    this.charts.dispose();
   }
 }

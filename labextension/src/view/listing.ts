@@ -1,6 +1,6 @@
-import type { Transport } from "../transport";
 import type { Listing, Summary } from "../types";
 import { Best } from "./best";
+import type { Context } from "./context";
 import { KeyedList, element, setText, type Part } from "./dom";
 import { Heading } from "./heading";
 import { Progress } from "./progress";
@@ -9,8 +9,8 @@ const EXAMPLE = `%%tune mlp --max accuracy --samples 20
 rate = tune.loguniform(1e-4, 1e-1)
 tune.report(accuracy=train(rate))`;
 
-function entry(first: Summary, transport: Transport): Part<Summary> {
-  const parts = [new Heading(first, transport), new Progress(), new Best()];
+function entry(first: Summary, context: Context): Part<Summary> {
+  const parts = [new Heading(first, context), new Progress(), new Best()];
   const node = element("div", "tm-entry", ...parts.map((part) => part.node));
   node.setAttribute("role", "group");
   node.setAttribute("aria-label", first.name);
@@ -50,11 +50,11 @@ export class ListingView implements Part<Listing> {
     this.hint,
   );
 
-  constructor(transport: Transport) {
+  constructor(context: Context) {
     this.entries = new KeyedList<Summary>(
       this.list,
       ({ name, run }) => `${name}@${run}`,
-      (summary) => entry(summary, transport),
+      (summary) => entry(summary, context),
     );
   }
 

@@ -1,39 +1,75 @@
 import type { Reading, Transport } from "../transport";
-import type { Listing, Snapshot } from "../types";
-import { KeyedList, element, setText } from "./dom";
+import type { Listing, Query, Snapshot } from "../types";
+import { Context } from "./context";
+import { KeyedList, button, element, setText } from "./dom";
 import { ExperimentView } from "./experiment";
 import { ListingView } from "./listing";
+import { timeOfDay } from "./wording";
+
+function problemWith({ view, error, since }: Reading): string {
+  if (error === null) return "";
+  if (!view) return `Nothing to show: ${error}`;
+  return `Not up to date${since === null ? "" : ` since ${timeOfDay(since)}`}: ${error}`;
+}
+
+/** A notebook takes plain keys for its own commands, and "d d" would delete the cell. */
+function keepPlainKeys(event: KeyboardEvent): void {
+  const runsCell = event.shiftKey && event.key === "Enter";
+  if (!(event.ctrlKey || event.metaKey || event.altKey || runsCell)) event.stopPropagation();
+}
 
 /** The whole view. It knows nothing of widgets or kernels, only its transport. */
 export class Panel {
   private readonly problem = element("div", "tm-message tm-problem");
-  readonly node = element("div", "tm-panel", this.problem);
+  private readonly delay = element("div", "tm-message tm-delay");
+  private readonly loading = element("div", "tm-empty", "Loading…");
+  private readonly refresh: HTMLElement;
+  readonly node = element("div", "tm-panel");
+  private readonly context: Context;
   private readonly experiment: KeyedList<Snapshot>;
   private readonly listing: KeyedList<Listing>;
   private readonly lifetime = new AbortController();
-  private latest: Reading = { view: null, error: null };
+  private latest: Reading = { view: null, error: null, since: null };
+  private adopted?: Query;
   private pressed = false;
   private releaseTimer?: number;
 
-  constructor(transport: Transport) {
+  constructor(private readonly transport: Transport) {
+    const context = new Context(transport, () => {
+      this.paint();
+    });
+    this.context = context;
     this.problem.dataset.level = "error";
     this.problem.setAttribute("role", "alert");
+    this.delay.dataset.level = "warning";
+    this.delay.setAttribute("role", "alert");
+    this.refresh = button("tm-button tm-quiet tm-refresh", "Refresh", () => transport.refresh?.());
+    this.node.append(
+      this.problem,
+      this.delay,
+      context.strayFeedback.node,
+      this.loading,
+      this.refresh,
+      context.toast.node,
+    );
     // Keyed by run, because buttons are bound to the run that they were made for.
     this.experiment = new KeyedList<Snapshot>(
       this.node,
       ({ name, run }) => `${name}@${run}`,
-      (snapshot) => new ExperimentView(snapshot, transport),
-      this.problem,
+      (snapshot) => new ExperimentView(snapshot, context),
+      this.loading,
     );
     this.listing = new KeyedList<Listing>(
       this.node,
       ({ store }) => store,
-      () => new ListingView(transport),
-      this.problem,
+      () => new ListingView(context),
+      this.loading,
     );
+    this.node.addEventListener("keydown", keepPlainKeys);
     this.holdStillWhilePressed();
     transport.watch((reading) => {
       this.latest = reading;
+      if (reading.query && reading.query !== this.adopted) context.query = this.adopted = reading.query;
       if (!this.pressed) this.paint();
     });
   }
@@ -41,15 +77,28 @@ export class Panel {
   dispose(): void {
     this.lifetime.abort();
     window.clearTimeout(this.releaseTimer);
+    this.context.toast.clear();
+    this.experiment.update([]);
     this.node.remove();
   }
 
   private paint(): void {
-    const { view, error } = this.latest;
+    if (this.lifetime.signal.aborted) return;
+    const { view, error, delay = "" } = this.latest;
+    const runPicker = ".tm-title select";
+    const pickingRun = this.node.querySelector(`${runPicker}:focus`) !== null;
+    this.context.lost = error !== null;
+    this.node.classList.toggle("tm-lost", this.context.lost);
     this.problem.hidden = error === null;
-    setText(this.problem, error === null ? "" : `${view ? "Not up to date" : "Nothing to show"}: ${error}`);
+    this.delay.hidden = !delay || error !== null;
+    this.loading.hidden = view !== null || error !== null;
+    this.refresh.hidden = !this.transport.refresh;
+    setText(this.problem, problemWith(this.latest));
+    setText(this.delay, delay);
     this.experiment.update(view?.kind === "experiment" ? [view] : []);
     this.listing.update(view?.kind === "listing" ? [view] : []);
+    // Another run has another picker.
+    if (pickingRun) this.node.querySelector<HTMLElement>(runPicker)?.focus({ preventScroll: true });
   }
 
   /** A click is lost if its button moves between press and release, as when a trial above it fails. */
@@ -57,7 +106,7 @@ export class Panel {
     const options = { signal: this.lifetime.signal, capture: true };
     const press = ({ button, target }: PointerEvent): void => {
       window.clearTimeout(this.releaseTimer);
-      this.pressed = button === 0 && target instanceof Element && target.closest("button, summary") !== null;
+      this.pressed = button === 0 && target instanceof Element && target.closest("button, input") !== null;
     };
     const release = (): void => {
       if (!this.pressed) return;

@@ -1,8 +1,7 @@
 import type { Summary } from "../types";
 import { KeyedList, element, setText, type Part } from "./dom";
-import { FINISHED_STATES, drawnTrials, finishedTrials } from "./summary";
-
-const ORDER = [...FINISHED_STATES, "RUNNING", "PAUSED", "PENDING"];
+import { TRIAL_STATES, drawnTrials, finishedTrials } from "./summary";
+import { amount, counted } from "./wording";
 
 interface Share {
   state: string;
@@ -10,7 +9,7 @@ interface Share {
 }
 
 function shares(summary: Summary): Share[] {
-  const states = new Set([...ORDER, ...Object.keys(summary.counts)]);
+  const states = new Set([...TRIAL_STATES, ...Object.keys(summary.counts)]);
   return [
     ...[...states].map((state) => ({ state, count: summary.counts[state] ?? 0 })),
     { state: "NOT STARTED", count: summary.total - drawnTrials(summary) },
@@ -18,7 +17,7 @@ function shares(summary: Summary): Share[] {
 }
 
 function inWords({ state, count }: Share): string {
-  return `${count} ${state.toLowerCase()}`;
+  return `${amount(count)} ${state.toLowerCase()}`;
 }
 
 function segment({ state }: Share): Part<Share> {
@@ -63,7 +62,7 @@ export class Progress implements Part<Summary> {
     const finished = finishedTrials(summary);
     const parts = shares(summary);
     this.node.hidden = summary.state === "UNREADABLE";
-    setText(this.finished, `${finished} of ${total} ${total === 1 ? "trial" : "trials"} finished`);
+    setText(this.finished, `${amount(finished)} of ${counted(total, "trial")} finished`);
     this.bar.setAttribute("aria-valuemax", String(total));
     this.bar.setAttribute("aria-valuenow", String(finished));
     this.bar.setAttribute("aria-valuetext", parts.map(inWords).join(", "));

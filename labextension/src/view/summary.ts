@@ -2,7 +2,8 @@
 
 import type { Summary } from "../types";
 
-export const FINISHED_STATES = ["DONE", "PRUNED", "KILLED", "FAILED"];
+const FINISHED_STATES = ["DONE", "PRUNED", "KILLED", "FAILED"];
+export const TRIAL_STATES = [...FINISHED_STATES, "RUNNING", "PAUSED", "PENDING"];
 
 export function drawnTrials(summary: Summary): number {
   return Object.values(summary.counts).reduce((sum, count) => sum + count, 0);

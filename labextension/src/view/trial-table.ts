@@ -1,127 +1,117 @@
-import type { Transport } from "../transport";
-import type { Snapshot, TrialRow } from "../types";
-import { Badge } from "./badge";
-import { Controls } from "./controls";
-import { KeyedList, element, setClippedText, setText, type Part } from "./dom";
-import { Failure } from "./failure";
-import { valueOf } from "./summary";
+import type { Query, Snapshot } from "../types";
+import { columnsOf, type Column } from "./columns";
+import type { Context } from "./context";
+import { KeyedList, button, checkbox, element, named, setDisabled, setText, type Part } from "./dom";
+import { TrialRows, type Row } from "./trial-rows";
 
-/** Trial, state, step and the buttons. */
-const FIXED_COLUMNS = 4;
-
-interface Column {
-  group: "config" | "metrics";
-  name: string;
+/** The first click puts the best on top, the second the worst, and the third goes back to the usual order. */
+function nextOrder(key: string, { sort, descending = false }: Query, { metric, mode }: Snapshot): Query {
+  const first = key === `metric:${metric ?? ""}` && mode === "max";
+  if (sort !== key) return { sort: key, descending: first };
+  return descending === first ? { sort: key, descending: !first } : { sort: null, descending: false };
 }
 
-interface Cell extends Column {
-  text: string;
-  objective: boolean;
+/** Lets a long name break after `_`, `.` and `/`, where the columns would not fit otherwise. */
+function breakable(name: string): HTMLElement {
+  return element("span", "", ...name.split(/(?<=[_./])/).flatMap((piece) => [piece, element("wbr")]));
 }
 
-interface Row {
-  trial: TrialRow;
-  snapshot: Snapshot;
-}
+type Header = [column: Omit<Column, "text">, snapshot: Snapshot, share: number];
 
-function cells(snapshot: Snapshot, textOf: (column: Column) => string): Cell[] {
-  return [
-    ...snapshot.parameters.map((name): Column => ({ group: "config", name })),
-    ...snapshot.metrics.map((name): Column => ({ group: "metrics", name })),
-  ].map((column) => ({
-    ...column,
-    text: textOf(column),
-    objective: column.group === "metrics" && column.name === snapshot.metric,
-  }));
-}
-
-function cellList(tag: "th" | "td", row: HTMLElement, after: HTMLElement): KeyedList<Cell> {
-  const create = ({ group }: Cell): Part<Cell> => {
-    const value = element("span", "tm-value");
-    const node = element(tag, `tm-${group}-cell`, value);
-    return {
-      node,
-      update({ text, objective }) {
-        node.classList.toggle("tm-objective", objective);
-        setClippedText(value, text);
-      },
-    };
+function header([{ key, name, className }, first]: Header, context: Context): Part<Header> {
+  const sorter = button("tm-sorter", breakable(name), () => {
+    context.ask({ ...nextOrder(key, context.query, first), offset: 0 });
+  });
+  const node = element("th", className, named(sorter, `Sort by ${name}`));
+  node.scope = "col";
+  return {
+    node,
+    update([, , share]) {
+      sorter.style.setProperty("--tm-share", String(share));
+      const { sort, descending } = context.query;
+      if (sort === key) node.setAttribute("aria-sort", descending ? "descending" : "ascending");
+      else node.removeAttribute("aria-sort");
+      setDisabled(sorter, context.lost);
+    },
   };
-  return new KeyedList<Cell>(row, ({ group, name }) => `${group}/${name}`, create, after);
 }
 
-/** A trial's row, and one below it for its workers, its error and for what became of a click. */
-class TrialRows implements Part<Row> {
-  readonly node = element("tbody", "tm-trial");
-  private readonly badge = new Badge();
-  private readonly reason = element("span", "tm-reason");
-  private readonly step = element("td", "tm-step");
-  private readonly failure = new Failure();
-  private readonly workers = element("div", "tm-workers");
-  private readonly below = element("td");
-  private readonly controls: Controls;
-  private readonly cells: KeyedList<Cell>;
-
-  constructor({ trial, snapshot }: Row, transport: Transport) {
-    this.controls = new Controls({ name: snapshot.name, run: snapshot.run, trial: trial.id }, transport);
-    const id = element("th", "tm-id", String(trial.id));
-    id.scope = "row";
-    const state = element("td", "", element("div", "tm-status", this.badge.node, " ", this.reason));
-    const row = element("tr", "tm-row", id, state, this.step, element("td", "tm-actions", this.controls.node));
-    this.cells = cellList("td", row, this.step);
-    this.below.append(element("div", "tm-below", this.workers, this.controls.feedback.node, this.failure.node));
-    this.node.dataset.trial = String(trial.id);
-    this.node.append(row, element("tr", "tm-row-below", this.below));
-  }
-
-  update({ trial, snapshot }: Row): void {
-    const values = cells(snapshot, ({ group, name }) => valueOf(trial[group], name) ?? "");
-    this.node.classList.toggle("tm-leader", trial.id === snapshot.best?.id);
-    this.badge.update(trial.state);
-    // A running trial that offers Resume has been asked to pause, and its reason says what it waits for.
-    const plainlyRunning = trial.state === "RUNNING" && !trial.actions.includes("resume");
-    setClippedText(this.reason, plainlyRunning ? "" : trial.reason);
-    setText(this.step, snapshot.steps === null ? `${trial.iteration}` : `${trial.iteration} / ${snapshot.steps}`);
-    this.cells.update(values);
-    this.controls.update(trial.actions);
-    this.below.colSpan = FIXED_COLUMNS + values.length;
-    this.workers.hidden = trial.workers.length === 0;
-    setText(this.workers, trial.workers.join("\n"));
-    this.failure.update(trial.state === "FAILED" ? trial.error : null);
-  }
-}
+const LEADING = [
+  { key: "id", name: "Trial", className: "tm-id" },
+  { key: "state", name: "State", className: "tm-state-column" },
+];
 
 /** One page of trials. */
 export class TrialTable implements Part<Snapshot> {
   readonly node = element("div", "tm-scroll");
-  private readonly headers: KeyedList<Cell>;
+  private readonly nothing = element("div", "tm-empty");
+  private readonly all: HTMLInputElement;
+  private readonly headers: KeyedList<Header>;
   private readonly rows: KeyedList<Row>;
-  private offset = 0;
+  private shown: number[] = [];
+  private page = "";
 
-  constructor(transport: Transport) {
-    const step = element("th", "tm-step", "Step");
-    const actions = element("th", "tm-actions");
-    actions.setAttribute("aria-label", "Actions");
-    const state = element("th", "tm-state-column", "State");
-    const header = element("tr", "", element("th", "tm-id", "Trial"), state, step, actions);
-    const head = element("thead", "", header);
-    const table = element("table", "tm-trials", head);
-    table.setAttribute("aria-label", "Trials");
-    this.node.append(table);
-    this.headers = cellList("th", header, step);
+  /** `onPoint` hears which trial the pointer is over. */
+  constructor(
+    private readonly context: Context,
+    onPoint: (trial: number | null) => void,
+  ) {
+    this.all = checkbox((checked) => {
+      context.select(this.shown, checked);
+    });
+    const pick = element("th", "tm-pick", named(this.all, "Select this page"));
+    const row = element("tr", "", pick, named(element("th", "tm-actions"), "Actions"));
+    const head = element("thead", "", row);
+    const table = named(element("table", "tm-trials", head), "Trials");
+    this.node.append(table, this.nothing);
+    this.headers = new KeyedList<Header>(
+      row,
+      ([{ key }]) => key,
+      (first) => header(first, context),
+      pick,
+    );
     this.rows = new KeyedList<Row>(
       table,
       ({ trial }) => String(trial.id),
-      (row) => new TrialRows(row, transport),
+      (first) => new TrialRows(first, context),
       head,
     );
+    table.addEventListener("pointerover", ({ target }) => {
+      const trial = target instanceof Element ? target.closest("tbody")?.dataset.trial : undefined;
+      onPoint(trial === undefined ? null : Number(trial));
+    });
+    table.addEventListener("pointerleave", () => {
+      onPoint(null);
+    });
   }
 
   update(snapshot: Snapshot): void {
-    this.node.hidden = snapshot.trials.length === 0;
-    this.headers.update(cells(snapshot, ({ name }) => name));
-    this.rows.update(snapshot.trials.map((trial) => ({ trial, snapshot })));
-    if (snapshot.offset !== this.offset) this.node.scrollTop = 0;
-    this.offset = snapshot.offset;
+    const { query, selected } = this.context;
+    const columns = columnsOf(snapshot);
+    this.shown = snapshot.trials.map(({ id }) => id);
+    const letters = [...snapshot.parameters, ...snapshot.metrics.slice(1)].join("").length || 1;
+    this.headers.update([...LEADING, ...columns].map((column) => [column, snapshot, column.name.length / letters]));
+    this.rows.update(snapshot.trials.map((trial) => ({ trial, snapshot, columns })));
+    const chosen = this.shown.filter((id) => selected.includes(id)).length;
+    this.all.checked = chosen > 0 && chosen === this.shown.length;
+    this.all.indeterminate = chosen > 0 && !this.all.checked;
+    this.nothing.hidden = this.shown.length > 0;
+    setText(this.nothing, snapshot.filter_problem ?? "No trial matches the filter.");
+    const page = JSON.stringify([snapshot.offset, query.sort, query.descending, query.states, query.text]);
+    if (page !== this.page) this.node.scrollTop = 0;
+    this.page = page;
+  }
+
+  /** Scrolls the table to a trial on this page. Not `scrollIntoView`, which would move the notebook too. */
+  reveal(trial: number): void {
+    const row = this.node.querySelector(`[data-trial="${trial}"]`)?.getBoundingClientRect();
+    if (!row) return;
+    const frame = this.node.getBoundingClientRect();
+    const top = frame.top + (this.node.querySelector("thead")?.offsetHeight ?? 0);
+    if (row.top < top || row.bottom > frame.bottom) this.node.scrollTop += row.top - top;
+  }
+
+  focus(trial: number): void {
+    (this.node.querySelector<HTMLElement>(`[data-trial="${trial}"] .tm-opener`) ?? this.all).focus();
   }
 }

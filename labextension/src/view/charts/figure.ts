@@ -1,0 +1,111 @@
+/** What each kind of chart hands to the canvas. */
+
+import type { Chart, ChartDataset, ChartOptions } from "chart.js";
+
+import type { Snapshot } from "../../types";
+import type { Palette } from "./palette";
+
+/** In the chart's own units. A NaN breaks a line. */
+export interface Point {
+  x: number;
+  y: number;
+}
+
+export type Layer = ChartDataset<"line", Point[]> | ChartDataset<"bar", { x: [number, number]; y: number }[]>;
+export type Axis = NonNullable<NonNullable<ChartOptions<"line">["scales"]>[string]>;
+
+/** A line, dot or bar that can be pointed at. */
+export interface Mark {
+  trial: number | null;
+  points: Point[];
+  /** The tooltip at one of the points. The first line is its title. */
+  tip(index: number): string[];
+}
+
+export interface Figure {
+  x: Axis;
+  y: Axis;
+  /** From the bottom up. */
+  layers: Layer[];
+  marks: Mark[];
+  /** The states that the legend explains. */
+  states: string[];
+  legend?: string;
+  /** The least size in pixels at which it is legible. Less room than that scrolls. */
+  width?: number;
+  height?: number;
+  padding?: { top?: number; right?: number; bottom?: number; left?: number };
+  annotate?(pen: Pen): void;
+}
+
+/** What a chart shows besides its own data. */
+export interface Scene {
+  snapshot: Pick<Snapshot, "metric" | "mode">;
+  best: number | null;
+  selected: number[];
+  logarithmic: boolean;
+  palette: Palette;
+}
+
+export interface Lettering {
+  align?: CanvasTextAlign;
+  color?: string;
+  bold?: boolean;
+  /** By default it has one, so that it can be read on top of lines. */
+  halo?: boolean;
+  /** Longer text ends in an ellipsis. */
+  width?: number;
+}
+
+/** Draws over a chart, in pixels. */
+export class Pen {
+  constructor(
+    readonly chart: Chart,
+    private readonly palette: Palette,
+  ) {}
+
+  at({ x, y }: Point): Point {
+    const { scales } = this.chart;
+    return { x: scales.x?.getPixelForValue(x) ?? NaN, y: scales.y?.getPixelForValue(y) ?? NaN };
+  }
+
+  stroke(points: Point[], color: string, width: number): void {
+    const { ctx } = this.chart;
+    let joined = false;
+    ctx.beginPath();
+    for (const { x, y } of points) {
+      if (joined) ctx.lineTo(x, y);
+      else ctx.moveTo(x, y);
+      joined = Number.isFinite(x + y);
+    }
+    Object.assign(ctx, { strokeStyle: color, lineWidth: width, lineJoin: "round" });
+    ctx.stroke();
+  }
+
+  ring({ x, y }: Point, color: string): void {
+    const { ctx } = this.chart;
+    ctx.beginPath();
+    ctx.arc(x, y, 4.5, 0, 2 * Math.PI);
+    Object.assign(ctx, { strokeStyle: color, lineWidth: 2 });
+    ctx.stroke();
+  }
+
+  /** Text that would leave the canvas is moved in. */
+  write(text: string, { x, y }: Point, lettering: Lettering = {}): void {
+    const { align = "center", color, bold, halo = true, width = Infinity } = lettering;
+    const { ctx } = this.chart;
+    const { colors, font } = this.palette;
+    ctx.font = `${bold ? "600 " : ""}11px ${font}`;
+    let shown = text;
+    for (let kept = text.length - 1; kept > 0 && ctx.measureText(shown).width > width; kept--) {
+      shown = `${text.slice(0, kept)}…`;
+    }
+    const extent = ctx.measureText(shown).width;
+    const wanted = x - (align === "left" ? 0 : align === "right" ? extent : extent / 2);
+    const left = Math.max(1, Math.min(wanted, this.chart.width - extent - 1));
+    Object.assign(ctx, { textAlign: "left", textBaseline: "middle", lineJoin: "round", lineWidth: 3 });
+    Object.assign(ctx, { strokeStyle: colors.surface, fillStyle: color ?? colors.muted });
+    if (halo) ctx.strokeText(shown, left, y);
+    ctx.fillText(shown, left, y);
+  }
+}

@@ -1,0 +1,39 @@
+import type { Snapshot, TrialRow } from "../types";
+import { valueOf } from "./summary";
+
+/** A column between a trial's state and its buttons. */
+export interface Column {
+  /** What the query calls it, for sorting. */
+  key: string;
+  name: string;
+  className: string;
+  text(trial: TrialRow): string;
+}
+
+/** The objective leads, so that it is in sight however many columns follow. */
+export function columnsOf({ metric: objective, metrics, parameters, steps }: Snapshot): Column[] {
+  const metric = (name: string): Column => ({
+    key: `metric:${name}`,
+    name,
+    className: name === objective ? "tm-number tm-objective" : "tm-number",
+    text: (trial) => valueOf(trial.metrics, name) ?? "",
+  });
+  const parameter = (name: string): Column => ({
+    key: `config:${name}`,
+    name,
+    className: "tm-parameter",
+    text: (trial) => valueOf(trial.config, name) ?? "",
+  });
+  const step: Column = {
+    key: "iteration",
+    name: "Step",
+    className: "tm-number tm-step",
+    text: ({ iteration }) => (steps === null ? `${iteration}` : `${iteration} / ${steps}`),
+  };
+  return [
+    ...(objective === null ? [] : [metric(objective)]),
+    step,
+    ...parameters.map(parameter),
+    ...metrics.filter((name) => name !== objective).map(metric),
+  ];
+}

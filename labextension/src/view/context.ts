@@ -1,0 +1,39 @@
+import type { Transport } from "../transport";
+import type { Query } from "../types";
+import { Feedback } from "./feedback";
+import { Toast } from "./toast";
+
+/** What the parts of one panel share: the query, and the way to the source. */
+export class Context {
+  query: Query = {};
+  /** Whether the source cannot be read or reached. Whatever needs it is then disabled. */
+  lost = false;
+  readonly toast = new Toast();
+  /** For the error of a button that has left the page in the meantime. */
+  readonly strayFeedback = new Feedback();
+
+  constructor(
+    readonly transport: Transport,
+    readonly repaint: () => void,
+  ) {}
+
+  get selected(): number[] {
+    return this.query.selected ?? [];
+  }
+
+  ask(changes: Query): void {
+    this.query = { ...this.query, ...changes };
+    this.transport.ask(this.query);
+    this.repaint();
+  }
+
+  select(trials: number[], on: boolean): void {
+    const others = this.selected.filter((trial) => !trials.includes(trial));
+    this.ask({ selected: on ? [...others, ...trials].sort((a, b) => a - b) : others });
+  }
+
+  switchRun(run: number | null): void {
+    // Trial numbers and metrics belong to one run.
+    this.ask({ run, offset: 0, selected: [], opened: null, metric: null });
+  }
+}

@@ -1,0 +1,3 @@
+from tests.ui.stage import browser, page, stage
+
+__all__ = ["browser", "page", "stage"]

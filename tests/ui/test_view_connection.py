@@ -1,0 +1,107 @@
+"""What the panel says when its kernel is slow, silent or shared. The page's clock is the test's."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.ui.views import snapshot
+
+pytestmark = pytest.mark.browser
+
+SILENCE = "the kernel is busy or was restarted"
+
+
+def test_a_failed_read_says_since_when_and_disables_the_buttons_until_one_succeeds(stage, page):
+    stage.mount_with_clock(None, error="The store is locked.")
+    expect(page.get_by_role("alert")).to_have_text("Nothing to show: The store is locked.")
+    stage.push(view=snapshot(), since=page.evaluate("Date.now()") - 60_000)
+    expect(page.get_by_role("alert")).to_have_text("Not up to date since 11:59:00: The store is locked.")
+    expect(page.locator("[data-action]:visible:not([aria-disabled=true])")).to_have_count(0)
+    stage.button("Kill trial 3").press("Enter")
+    assert stage.commands() == []
+    stage.push(error=None, since=None)
+    expect(page.get_by_role("alert")).to_have_count(0)
+    expect(stage.button("Kill trial 3")).to_be_enabled()
+
+
+def test_a_kernel_that_beats_is_left_in_peace_and_one_that_stops_is_lost(stage, page):
+    stage.mount_with_clock(snapshot())
+    for _ in range(10):
+        page.clock.run_for(6_000)
+        stage.signal("beat", age=0)
+    assert stage.sent() == [{"type": "shown"}]
+    page.clock.run_for(13_000)
+    expect(page.get_by_role("alert")).to_contain_text("Not up to date since 12:01:00: The kernel does not answer.")
+    expect(stage.button("Kill experiment")).to_be_disabled()
+    stage.signal("beat", age=0)
+    expect(stage.button("Kill experiment")).to_be_enabled()
+
+
+def test_a_front_end_that_drops_beats_asks_before_it_gives_up(stage, page):
+    stage.mount_with_clock(snapshot())
+    page.clock.run_for(10_000)
+    assert len(stage.sent("refresh")) == 1
+    stage.signal("beat", age=1)
+    page.clock.run_for(5_000)
+    expect(page.get_by_role("alert")).to_have_count(0)
+    stage.button("Refresh").click()
+    assert len(stage.sent("refresh")) == 2
+
+
+def test_a_read_that_hangs_counts_as_a_lost_source(stage, page):
+    stage.mount_with_clock(snapshot())
+    stage.signal("beat", age=30)
+    expect(page.get_by_role("alert")).to_contain_text("Not up to date since 11:59:30")
+
+
+def test_a_resting_kernel_is_woken_and_is_not_lost_while_a_cell_delays_that(stage, page):
+    stage.mount_with_clock(snapshot())
+    stage.signal("rest")
+    page.clock.run_for(60_000)
+    assert stage.sent() == [{"type": "shown"}] * 2
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_an_unanswered_click_or_query_says_so_until_the_answer_comes(stage, page):
+    stage.mount_with_clock(snapshot())
+    stage.button("Pause experiment").click()
+    stage.button("Sort by rate").click()
+    page.clock.run_for(5_000)
+    expect(page.get_by_role("alert")).to_contain_text([SILENCE, SILENCE])
+    expect(stage.button("Kill experiment")).to_be_enabled()
+    assert len(stage.sent("refresh")) == 1
+    stage.reply("done", message="Paused.")
+    stage.answer(snapshot())
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_slow_action_is_not_taken_for_a_busy_kernel(stage, page):
+    stage.mount_with_clock(snapshot())
+    stage.button("Pause experiment").click()
+    stage.reply("working")
+    for _ in range(4):
+        page.clock.run_for(5_000)
+        stage.signal("beat", age=0)
+    expect(stage.button("Pause experiment")).to_have_text("Pausing…")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_views_of_one_widget_show_the_query_that_they_share(stage, page):
+    stage.mount(snapshot())
+    page.evaluate("addView()")
+    stage.button("Show failed trials").first.click()
+    stage.answer(snapshot())
+    stage.button("Show running trials").last.click()
+    stage.push(view=snapshot(elapsed=99))
+    stage.button("Show done trials").last.click()
+    assert stage.query()["states"] == ["FAILED", "RUNNING", "DONE"]
+    stage.answer(snapshot())
+    expect(page.locator(".tm-chip[aria-pressed=true]")).to_have_count(6)
+
+
+def test_views_answer_the_roll_call_and_the_last_to_go_leaves_nothing(stage, page):
+    stage.mount(snapshot())
+    page.evaluate("addView(); removers.pop()(); model.emit('msg:custom', {type: 'roll-call'})")
+    assert stage.sent() == [{"type": "shown"}] * 3
+    page.evaluate("removers.pop()()")
+    assert stage.sent()[3:] == [{"type": "hidden"}]
+    assert page.evaluate("[model.listeners.length, document.body.children.length]") == [0, 0]
