@@ -84,6 +84,17 @@ def test_a_click_survives_an_update_that_would_move_its_button(stage, page):
     expect(stage.row(2)).to_contain_text("FAILED")
 
 
+def test_the_row_whose_button_is_aimed_at_keeps_its_place_while_the_others_move(stage, page):
+    stage.mount(snapshot([trial(2), trial(3), trial(4)]))
+    stage.button("Kill trial 3").hover()
+    stage.push(view=snapshot([trial(3), trial(4), trial(5)]))
+    page.mouse.down()
+    page.mouse.up()
+    assert stage.commands() == [act("kill", 3)]
+    page.mouse.move(0, 0)
+    expect(page.locator(".tm-opener")).to_have_text(["3", "4", "5"])
+
+
 def test_a_selection_is_acted_on_together_across_pages(stage, page):
     stage.mount(snapshot([trial(0, "DONE"), trial(1)]))
     page.get_by_label("Select this page").check()

@@ -29,10 +29,12 @@ def test_columns_that_appear_later_line_up_with_their_values(stage, page):
     expect(cells(stage.row(3))).to_have_text(["3", "RUNNING", "0.931", "12", "", "0.004", "0.236"])
 
 
-def test_long_names_and_reasons_hide_no_column_in_a_cell_of_the_usual_width(stage, page):
+@pytest.mark.parametrize(("state", "more"), [("PAUSED", []), ("DONE", ["decay", "dropout"])])
+def test_long_names_and_reasons_hide_no_column_in_a_cell_of_the_usual_width(stage, page, state, more):
     config = {"hidden_layer_sizes": "(64, 64)", "learning_rate_init": "0.0001122", "early_stopping_patience": "12"}
+    config |= dict.fromkeys(more, "0.0001477")
     page.set_viewport_size({"width": 836, "height": 1000})
-    rows = [trial(0, "PAUSED", config=config, reason="long " * 50)]
+    rows = [trial(0, state, config=config, reason="long " * 50)]
     stage.mount(snapshot(rows, parameters=list(config), metrics=["accuracy"]))
     assert page.locator(".tm-scroll").evaluate("node => node.scrollWidth - node.clientWidth") == 0
 

@@ -133,8 +133,10 @@ class Panel(anywidget.AnyWidget):
                 self._confirm()
             case {"type": "refresh"}:
                 self._confirm()
-                # Some front ends drop what other threads send.
-                self.send_state("frame")
+                # Some front ends drop what other threads send. The lock keeps this from overtaking a newer frame.
+                with self._changed:
+                    self.send_state("frame")
+                    self._published_at = time.monotonic()
                 self._beat()
             case {"id": str(request)}:
                 self._confirm()

@@ -4,7 +4,8 @@ import type { Context } from "./context";
 import { element, type Part } from "./dom";
 import { Feedback } from "./feedback";
 
-export const CONTROLS: Action[] = ["resume", "pause", "retry", "kill"];
+/** They line up on the right, so Retry, which comes with the first failure, moves no other. */
+export const CONTROLS: Action[] = ["retry", "resume", "pause", "kill"];
 
 /** The buttons of a trial, a selection or a run. The owner places `feedback.node` where a sentence has room. */
 export class Controls implements Part<Action[]> {

@@ -53,7 +53,8 @@ export class TrialRows implements Part<Row> {
     });
     const pick = element("td", "tm-pick", named(this.box, `Select trial ${id}`));
     const number = element("th", "tm-id", named(this.opener, `Open trial ${id}`));
-    const state = element("td", "", element("div", "tm-standing", this.badge.node, " ", this.reason));
+    const reason = element("div", "tm-reason-room", this.reason);
+    const state = element("td", "", element("div", "tm-standing", this.badge.node, " ", reason));
     const row = element("tr", "tm-row", pick, number, state, element("td", "tm-actions", this.controls.node));
     number.scope = "row";
     this.cells = new KeyedList<Cell>(row, ([{ key }]) => key, cell, state);

@@ -1,4 +1,4 @@
-import type { Query, Snapshot } from "../types";
+import type { Query, Snapshot, TrialRow } from "../types";
 import { columnsOf, type Column } from "./columns";
 import type { Context } from "./context";
 import { KeyedList, button, checkbox, element, named, setDisabled, setText, type Part } from "./dom";
@@ -50,6 +50,7 @@ export class TrialTable implements Part<Snapshot> {
   private readonly rows: KeyedList<Row>;
   private shown: number[] = [];
   private page = "";
+  private holding = false;
 
   /** `onPoint` hears which trial the pointer is over. */
   constructor(
@@ -82,16 +83,18 @@ export class TrialTable implements Part<Snapshot> {
     });
     table.addEventListener("pointerleave", () => {
       onPoint(null);
+      if (this.holding) context.repaint();
     });
   }
 
   update(snapshot: Snapshot): void {
     const { query, selected } = this.context;
     const columns = columnsOf(snapshot);
-    this.shown = snapshot.trials.map(({ id }) => id);
+    const trials = this.steadied(snapshot.trials);
+    this.shown = trials.map(({ id }) => id);
     const letters = [...snapshot.parameters, ...snapshot.metrics.slice(1)].join("").length || 1;
     this.headers.update([...LEADING, ...columns].map((column) => [column, snapshot, column.name.length / letters]));
-    this.rows.update(snapshot.trials.map((trial) => ({ trial, snapshot, columns })));
+    this.rows.update(trials.map((trial) => ({ trial, snapshot, columns })));
     const chosen = this.shown.filter((id) => selected.includes(id)).length;
     this.all.checked = chosen > 0 && chosen === this.shown.length;
     this.all.indeterminate = chosen > 0 && !this.all.checked;
@@ -100,6 +103,17 @@ export class TrialTable implements Part<Snapshot> {
     const page = JSON.stringify([snapshot.offset, query.sort, query.descending, query.states, query.text]);
     if (page !== this.page) this.node.scrollTop = 0;
     this.page = page;
+  }
+
+  /** Rows move as trials start and end. The one whose buttons are aimed at stays, or Kill could hit another. */
+  private steadied(trials: TrialRow[]): TrialRow[] {
+    const aimedAt = this.node.querySelector("td.tm-actions:hover")?.closest("tbody")?.dataset.trial;
+    const held = trials.find(({ id }) => String(id) === aimedAt);
+    this.holding = held !== undefined;
+    if (!held) return trials;
+    const others = trials.filter((trial) => trial !== held);
+    others.splice(this.shown.indexOf(held.id), 0, held);
+    return others;
   }
 
   /** Scrolls the table to a trial on this page. Not `scrollIntoView`, which would move the notebook too. */

@@ -70,7 +70,11 @@ export function parallel({ axes, lines: strands }: Parallel, scene: Scene): Figu
     layers: [
       ...SHADES.map(({ hue, opacity, width }, shade) => {
         const paths = ranked.filter((_, rank) => shadeOf(rank) === shade).map(({ path }) => path);
-        return lines(paths, background(faded(colors[hue], opacity), all.length, scene), width);
+        return lines(
+          paths,
+          background(faded(colors[hue], opacity), opacity < 1 ? all.length : all.length / 8, scene),
+          width,
+        );
       }),
       ...leading.map(([{ path }, color]) => lines([path], color, 2.5)),
     ],

@@ -678,7 +678,7 @@
   color: inherit;
 }
 .tm-trials :is(th, td) {
-  padding: 0 8px;
+  padding: 0 7px;
   background: var(--tm-row, var(--tm-surface));
   font-weight: normal;
   text-align: left;
@@ -776,6 +776,9 @@
   right: 0;
   padding-right: 12px;
 }
+.tm-trials:not(:has([data-action]:not([hidden]), .tm-controls:focus)) .tm-actions {
+  display: none;
+}
 .tm-actions .tm-controls {
   display: grid;
   grid-template-columns: 28px 28px;
@@ -787,7 +790,7 @@
 .tm-panel .tm-actions .tm-button {
   padding: 0;
 }
-.tm-actions :is([data-action=retry], [data-action=kill]):not(:has(~ :not([hidden]))) {
+.tm-actions [data-action=kill] {
   grid-column: -2;
 }
 .tm-actions .tm-button-label {
@@ -813,20 +816,30 @@
 }
 .tm-standing {
   display: grid;
-  grid-template-columns: 7.2em minmax(6em, 1fr);
+  grid-template-columns: 7.2em minmax(var(--tm-reason-room, 0px), 1fr);
   align-items: center;
   justify-items: start;
 }
+.tm-trials:has([data-state=PENDING], [data-state=PAUSED]) {
+  --tm-reason-room: 6em;
+}
+.tm-reason-room {
+  container: tm-reason / inline-size;
+  width: 100%;
+}
 .tm-standing .tm-reason {
   display: -webkit-box;
-  contain: inline-size;
-  width: 100%;
   overflow: hidden;
   font-size: 0.85em;
   line-height: 1.15;
   white-space: normal;
   -webkit-box-orient: vertical;
   -webkit-line-clamp: 2;
+}
+@container tm-reason (width < 4.5em) {
+  .tm-standing .tm-reason {
+    display: none;
+  }
 }
 .tm-trials .tm-state-column {
   width: 24em;
@@ -892,7 +905,7 @@
   .tm-standing {
     grid-template-columns: 6.8em;
   }
-  .tm-standing .tm-reason {
+  .tm-reason-room {
     display: none;
   }
   .tm-trials :is(th, td):not(.tm-pick) {
