@@ -86,3 +86,25 @@ def test_the_buttons_kill_pause_and_resume_trials(tmp_path):
         click(panel, "Resume experiment")
         shows(1, "DONE")
         expect(panel.locator(".tm-best")).to_contain_text("18")
+
+        panel.get_by_role("application").press("ArrowLeft")
+        expect(panel.get_by_role("tooltip")).to_have_text(
+            "Trial 2 · Done · best score = 18 at step 6", timeout=PATIENCE
+        )
+        click(panel, "Sort by score")
+        expect(panel.locator(".tm-opener")).to_have_text(["2", "1", "0"], timeout=PATIENCE)
+        panel.get_by_label("Filter trials").fill("rate<2")
+        expect(panel.locator(".tm-opener")).to_have_text(["0"], timeout=PATIENCE)
+        click(panel, "Open trial 0")
+        expect(panel.get_by_role("group", name="Log")).to_contain_text("step 5", timeout=PATIENCE)
+
+        click(panel, "Adjust experiment")
+        panel.get_by_label("Steps").fill("7")
+        click(panel, "Apply")
+        expect(panel.locator(".tm-best")).to_contain_text("score = 21", timeout=PATIENCE)
+        expect(panel.locator(".tm-overview .tm-state")).to_have_text("DONE", timeout=PATIENCE)
+
+        click(panel, "Delete experiment")
+        click(panel, "Delete for good")
+        expect(panel.get_by_role("status")).to_have_text("Deleted run 1 of demo.", timeout=PATIENCE)
+        expect(panel.get_by_role("button", name="Adjust experiment")).to_be_disabled()

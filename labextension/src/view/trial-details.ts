@@ -19,8 +19,11 @@ function line(): Part<Line> {
   };
 }
 
-function eventLine({ time, text, node }: TrialEvent): Line {
-  return [timeOfDay(time * 1000), node && !text.includes(node) ? `${text} (${node})` : text];
+/** The node is named where it changes. A traceback, which follows a blank line, is left to the log. */
+function eventLine({ time, text, node }: TrialEvent, index: number, events: TrialEvent[]): Line {
+  const [gist = ""] = text.split("\n\n");
+  const moved = node && node !== events[index - 1]?.node && !gist.includes(node);
+  return [timeOfDay(time * 1000), moved ? `${gist} (${node})` : gist];
 }
 
 function checkpointLine({ iteration, size, path, best }: StoredCheckpoint): Line {

@@ -127,6 +127,6 @@ export function timeAxis(from: number, to: number, scene: Scene): Axis {
   const stepSize = TIME_STEPS.find((step) => span / step <= 8) ?? 86_400 * Math.ceil(span / 86_400 / 8);
   const callback = (seconds: number): string => duration(seconds).replace(/ 00[sm]$/, "");
   const min = Math.floor(from / stepSize) * stepSize;
-  const max = Math.max(1, Math.ceil(to / stepSize)) * stepSize;
+  const max = Math.max(min + stepSize, Math.ceil(to / stepSize) * stepSize);
   return { ...axis("time since the start", scene, { stepSize, callback }), min, max };
 }

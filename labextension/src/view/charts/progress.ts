@@ -15,7 +15,7 @@ export function progress({ dots, records }: Progress, scene: Scene): Figure {
   const states = statesAmong(all.map(({ state }) => state));
   const leading = standouts(all, scene);
   return {
-    x: timeAxis(0, end, scene),
+    x: timeAxis(Math.min(end, ...all.map(({ seconds }) => seconds)), end, scene),
     y: valueAxis(metric, scene),
     layers: [
       lines([stairs], scene.palette.colors.amber, 2),

@@ -117,7 +117,7 @@ export class ChartSection implements Part<Snapshot> {
     this.plot.clear();
   }
 
-  private draw({ chart: given, metric, mode, best }: Snapshot): void {
+  private draw({ chart: given, metric, mode, best, state }: Snapshot): void {
     // Until the source answers a new query, the snapshot holds the chart of the old one.
     const chart = given?.kind === this.kind ? given : null;
     const palette = this.probe.read();
@@ -128,12 +128,14 @@ export class ChartSection implements Part<Snapshot> {
       logarithmic: this.logarithmic.checked,
       palette,
     };
-    const drawn = JSON.stringify([chart, scene]);
+    const drawn = JSON.stringify([chart, scene, state]);
     if (drawn === this.drawn) return;
     this.drawn = drawn;
 
     const figure = chart && figureOf(chart, scene);
     const filled = chart && figure && figure.marks.length > 0;
+    // While trials run, the room is kept for the chart, so that its arrival does not push the table down.
+    this.plot.node.classList.toggle("tm-vacant", chart !== null && !filled && state !== "RUNNING");
     // First, since the canvas has no size while this covers it.
     this.blank.hidden = Boolean(filled);
     if (filled) this.plot.draw(figure, palette, TITLES[chart.kind]);

@@ -19,9 +19,12 @@ function pack(bars: Bar[]): { placed: Placed[]; nodes: [name: string, first: num
   let first = 0;
   for (const node of [...new Set(bars.map((bar) => bar.node))].sort()) {
     const ends: number[] = [];
+    const usual = new Map<number, number>();
     for (const bar of byStart.filter((other) => other.node === node)) {
-      const free = ends.findIndex((end) => end <= bar.start);
-      const lane = free < 0 ? ends.length : free;
+      // A trial keeps its lane where it can, so that a population reads as rows.
+      const free = [usual.get(bar.trial) ?? 0, ...ends.keys()].find((lane) => (ends[lane] ?? Infinity) <= bar.start);
+      const lane = free ?? ends.length;
+      usual.set(bar.trial, lane);
       ends[lane] = bar.end;
       placed.push({ ...bar, lane: first + lane });
     }
@@ -90,7 +93,9 @@ export function timeline({ bars, copies }: Timeline, scene: Scene): Figure {
     layers: [
       ...states.map((state) => {
         const attempts = placed.filter(({ ending }) => ending === state);
-        return blocks(attempts, faded(colorOf(state, scene), 0.32), faded(colorOf(state, scene), 0.6), 0.5);
+        // Under PBT most attempts end in a pause, whose amber would drown the best trial's.
+        const color = state === "PAUSED" ? faded(colors.muted, 0.7) : colorOf(state, scene);
+        return blocks(attempts, faded(color, 0.32), faded(color, 0.6), 0.5);
       }),
       ...[colors.text, colors.amber].map((color) => {
         const attempts = leading.filter(([, own]) => own === color).map(([bar]) => bar);

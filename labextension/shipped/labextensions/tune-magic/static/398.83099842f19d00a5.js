@@ -497,7 +497,7 @@
   right: 0;
   bottom: 0;
 }
-.tm-panel:has(> .tm-refresh:not([hidden])) :is(.tm-footer, .tm-experiment > .tm-empty) {
+.tm-panel:has(> .tm-refresh:not([hidden])) :is(.tm-footer, .tm-experiment > .tm-empty):not(:has(+ .tm-details:not([hidden]))) {
   padding-right: 84px;
 }
 .tm-panel:has(> .tm-refresh:not([hidden])) .tm-details {
@@ -553,6 +553,10 @@
 .tm-plot {
   position: relative;
   height: var(--tm-chart-height, 236px);
+}
+.tm-plot.tm-vacant {
+  height: 40px;
+  margin-top: 18px;
 }
 .tm-plot-scroll {
   height: 100%;
