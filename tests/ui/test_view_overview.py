@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.ui.views import MARKUP, listing, markup_snapshot, snapshot
+from tests.ui.views import MARKUP, TRACEBACK, listing, markup_snapshot, snapshot
 
 pytestmark = pytest.mark.browser
 
@@ -29,6 +29,13 @@ def test_the_overview_gives_state_progress_best_and_notices(stage, page):
     expect(page.locator(".tm-best-label")).to_have_text("Best")
     expect(page.locator(".tm-notice")).to_have_count(0)
     expect(page.locator(".tm-facts")).to_have_text("1h 02m elapsed")
+
+
+def test_the_error_that_halted_a_run_keeps_its_lines(stage, page):
+    reason = f"The first 5 trials all failed.\n\n{TRACEBACK}"
+    stage.mount(snapshot(state="FAILED", reason=reason))
+    assert page.locator(".tm-overview .tm-cause").inner_text() == reason
+    expect(page.locator(".tm-overview .tm-title")).to_have_text("mlp run 1 FAILED")
 
 
 def test_the_best_config_is_copied_in_full_precision_even_without_the_clipboard_api(stage, page):

@@ -13,6 +13,7 @@ export class Heading implements Part<Summary | Snapshot> {
   private readonly run = element("span", "tm-muted");
   private readonly badge = new Badge();
   private readonly reason = element("span", "tm-reason");
+  private readonly cause = element("pre", "tm-cause");
   private readonly runs: Picker;
   private readonly controls: Controls;
   private readonly deletion: Deletion;
@@ -34,7 +35,7 @@ export class Heading implements Part<Summary | Snapshot> {
     title.append(this.badge.node, " ", this.reason);
     const buttons = element("div", "tm-buttons", this.controls.node, ...drawers.map(({ toggle }) => toggle));
     this.node = element("div", "tm-heading", title, buttons, ...drawers.map(({ node }) => node));
-    this.node.append(this.controls.feedback.node);
+    this.node.append(this.controls.feedback.node, this.cause);
   }
 
   update(summary: Summary | Snapshot): void {
@@ -49,7 +50,11 @@ export class Heading implements Part<Summary | Snapshot> {
     );
     setText(this.run, summary.state === "UNREADABLE" || runs.length ? "" : `run ${summary.run}`);
     this.badge.update(summary.state);
-    setText(this.reason, summary.reason);
+    // A reason of several lines holds an error and its traceback, which need their layout.
+    const isError = summary.reason.includes("\n");
+    this.cause.hidden = !isError;
+    setText(this.cause, isError ? summary.reason.trimEnd() : "");
+    setText(this.reason, isError ? "" : summary.reason);
     this.controls.update(summary.actions);
     this.deletion.update(summary);
     if ("runs" in summary) this.budget?.update(summary);

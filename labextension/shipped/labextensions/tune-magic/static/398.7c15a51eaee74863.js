@@ -361,7 +361,7 @@
   flex: 1 1 16em;
   min-width: 0;
 }
-.tm-heading .tm-message {
+.tm-heading :is(.tm-message, .tm-cause) {
   flex-basis: 100%;
 }
 .tm-buttons,
@@ -871,7 +871,7 @@
   white-space: pre-wrap;
 }
 .tm-panel .tm-cause {
-  max-height: 7em;
+  max-height: 13em;
   padding: 3px 10px;
   overflow: auto;
   border-left: 3px solid var(--tm-red);
