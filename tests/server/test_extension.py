@@ -117,7 +117,9 @@ def test_a_cells_panel_needs_no_kernel(lab, page, project, tmp_path):
         until(lambda index=index: "DONE, 3 of 3" in saved_panel(lab, page, NOTEBOOK, index)["text/plain"])
     until(lambda: "KILLED" not in saved_panel(lab, page, NOTEBOOK, 1)["text/html"])
 
-    project.rename(lab.root / "moved")
+    page.evaluate("window.jupyterapp.serviceManager.contents.rename('project', 'moved').then(() => {})")
+    panel.scroll_into_view_if_needed()
+    page.wait_for_event("request", lambda request: "/view" in request.url and "moved/" in request.post_data)
     lab.open(page, "moved/demo.ipynb")
     form(panel, "served")
     says(state(panel), "DONE")

@@ -25,7 +25,8 @@ class Root:
     def store(self, given: str | Path) -> Path:
         """The real place of a folder, given absolutely or from the root."""
         try:
-            path = (self.path / given).resolve(strict=True)
+            # `..` goes first, or a detour through it would tell which folders exist outside.
+            path = Path(os.path.normpath(self.path / given)).resolve(strict=True)
             if self._holds(path) and path.is_dir():
                 return path
         except (OSError, ValueError, RuntimeError):

@@ -131,6 +131,11 @@ def _after_wait() -> None:
         output.refresh()
 
 
+def _is_this_python(path: Path) -> bool:
+    """An environment has several names for its interpreter, and shares the file with other environments."""
+    return path.parent.samefile(Path(sys.executable).parent) and path.samefile(sys.executable)
+
+
 def _answer_server(request: Message) -> Message:
     """On the hatch's thread."""
     newest_first = _outputs[::-1]
@@ -139,7 +144,7 @@ def _answer_server(request: Message) -> Message:
             if output.panel.comm and output.panel.model_id == request["widget"]:
                 # As if its last view had gone: it stops polling, unless another front end answers its roll call.
                 output.panel._handle_custom_msg({"type": "hidden"}, [])
-    elif request["op"] == "lend" and request["interpreter"] == sys.executable:
+    elif request["op"] == "lend" and _is_this_python(Path(request["interpreter"])):
         showing = [output for output in newest_first if output.shows(Path(request["folder"]))]
         if showing:
             target = next(filter(None, (output.target() for output in showing)), routing.choose_target(None, None))

@@ -48,9 +48,9 @@ export class Output extends Box implements IRenderMime.IRenderer {
   private model!: IRenderMime.IMimeModel;
   private identity?: string;
   private form: { kind: "served" | "widget" | "saved"; widget: Widget; html?: unknown } | null = null;
-  private savedForm?: SavedForm;
+  private served?: { place: Place; savedForm: SavedForm; lost: boolean };
   private readonly why = element("div", "tm-saved-note");
-  /** Looks for a better form, until the routes serve it. */
+  /** Looks for a better form, whenever the routes do not serve it. */
   private seeker?: Poller;
 
   constructor(
@@ -59,8 +59,6 @@ export class Output extends Box implements IRenderMime.IRenderer {
   ) {
     super();
     this.addClass("tm-output");
-    // Keys typed in the panel are not the notebook's shortcuts: "dd" would delete the cell.
-    this.node.dataset.lmSuppressShortcuts = "true";
   }
 
   /** Also called for every update of the saved form, which must leave a live panel as it is. */
@@ -74,7 +72,7 @@ export class Output extends Box implements IRenderMime.IRenderer {
       this.seeker = seeker;
       seeker.follow(this.node);
     }
-    if (this.form?.kind !== "served") await this.seeker?.refresh();
+    if (!this.served) await this.seeker?.refresh();
   }
 
   override dispose(): void {
@@ -85,7 +83,8 @@ export class Output extends Box implements IRenderMime.IRenderer {
   private stop(): void {
     this.seeker?.dispose();
     this.seeker = undefined;
-    this.savedForm?.dispose();
+    this.served?.savedForm.dispose();
+    this.served = undefined;
     this.form?.widget.dispose();
     this.form = null;
   }
@@ -102,11 +101,16 @@ export class Output extends Box implements IRenderMime.IRenderer {
   }
 
   private async seek(seeker: Poller): Promise<Pace> {
+    if (this.served && !this.served.lost) return "quiet";
     const found = await this.locate().catch(describe);
     if (seeker !== this.seeker) return "quiet";
-    if (typeof found !== "string") await this.serve(found);
-    else if (this.hasLiveWidget()) this.showWidget();
-    else await this.showSaved(found);
+    if (typeof found !== "string") {
+      if (found.store !== this.served?.place.store) await this.serve(found);
+    } else if (!this.served) {
+      // A panel that has lost its store stays, as it says since when and knows more than the saved form.
+      if (this.hasLiveWidget()) this.showWidget();
+      else await this.showSaved(found);
+    }
     return "quiet";
   }
 
@@ -122,12 +126,15 @@ export class Output extends Box implements IRenderMime.IRenderer {
   }
 
   private async serve(place: Place): Promise<void> {
-    this.seeker?.dispose();
+    this.served?.savedForm.dispose();
     const panel = new ServedPanel(this.overview, place);
     const savedForm = new SavedForm(this.overview.api, place, () => this.model);
-    this.savedForm = savedForm;
+    const served = { place, savedForm, lost: false };
+    this.served = served;
     this.replace({ kind: "served", widget: panel });
-    panel.transport.watch(({ view }) => {
+    panel.transport.watch(({ view, error }) => {
+      served.lost = error !== null;
+      if (served.lost) return;
       if (view?.kind === "listing") savedForm.notice(view.experiments);
       else if (view?.run === place.run) savedForm.notice([view]);
     });
