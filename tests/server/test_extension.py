@@ -169,6 +169,7 @@ def test_the_sidebar_and_the_status_bar_work_with_no_notebook(lab, page, project
     assert states(demo) == ["KILLED", "DONE", "DONE"]
 
 
+@pytest.mark.slow
 def test_a_store_outside_the_root_gets_the_widget_and_then_its_saved_summary(lab, page, project, tmp_path):
     lab.write_notebook(NOTEBOOK, SETUP, cell(tmp_path, f"--store {tmp_path}/outside"))
     lab.open(page, NOTEBOOK)
@@ -209,6 +210,7 @@ def stored_output(project):
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), project / "demo.ipynb")
 
 
+@pytest.mark.slow
 def test_an_untrusted_notebook_shows_its_panel_which_rests_when_quiet_and_sleeps_when_hidden(lab, page, project):
     stored_output(project)
     page.clock.install()
@@ -217,7 +219,7 @@ def test_an_untrusted_notebook_shows_its_panel_which_rests_when_quiet_and_sleeps
     says(lab.cell(page, 1), "Run the cell for a live panel.As saved")
     assert page.evaluate("window.ran") is None
 
-    def reads_in_a_minute(route):
+    def reads(route):
         return page.evaluate("route => window.asked.filter(url => url.includes(route)).length", route)
 
     page.evaluate("""() => {
@@ -239,7 +241,7 @@ def test_an_untrusted_notebook_shows_its_panel_which_rests_when_quiet_and_sleeps
         for _ in range(30):
             page.clock.run_for(2_000)
             until(lambda: page.evaluate("window.open_requests") == 0)
-        return reads_in_a_minute("/view"), reads_in_a_minute("/experiments")
+        return reads("/view"), reads("/experiments")
 
     views, overviews = pass_a_minute()
     assert 0 < views <= 20 and 0 < overviews <= 10

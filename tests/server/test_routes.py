@@ -229,6 +229,7 @@ def test_resume_says_why_it_cannot(lab, demo, changes, why):
     assert listed(lab)["demo"]["state"] == "INTERRUPTED"
 
 
+@pytest.mark.slow
 def test_resume_runs_trials_in_the_experiments_own_environment(lab, project, tmp_path):
     other = tmp_path / "env"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", other], check=True)

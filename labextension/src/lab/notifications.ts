@@ -2,9 +2,10 @@
 
 import { Notification } from "@jupyterlab/apputils";
 
+import { counted } from "../view/wording";
 import type { Entry, Place } from "./api";
+import { bestValue } from "./best-value";
 import { keyOf, placeOf, type Overview } from "./overview";
-import { bestValue, plural } from "./wording";
 
 const GOOD_NEWS_MS = 10_000;
 
@@ -18,8 +19,8 @@ function news({ summary, disk_full }: Entry): [Notification.TypeOptions, string]
   const best = bestValue(summary);
   const parts = [`${name} is done.`];
   if (best) parts.push(`Best ${best}.`);
-  if (counts.FAILED) parts.push(`${plural(counts.FAILED, "trial")} failed.`);
-  if (counts.KILLED) parts.push(`${plural(counts.KILLED, "trial")} killed.`);
+  if (counts.FAILED) parts.push(`${counted(counts.FAILED, "trial")} failed.`);
+  if (counts.KILLED) parts.push(`${counted(counts.KILLED, "trial")} killed.`);
   return ["success", parts.join(" ")];
 }
 

@@ -6,10 +6,11 @@ import { Widget } from "@lumino/widgets";
 import { Badge } from "../view/badge";
 import { KeyedList, element, setClippedText, setText, type Part } from "../view/dom";
 import { Progress } from "../view/progress";
+import { timeOfDay } from "../view/wording";
 import type { Entry, Place } from "./api";
+import { bestValue } from "./best-value";
 import { tuneIcon } from "./icon";
 import { keyOf, placeOf, type Overview } from "./overview";
-import { bestValue } from "./wording";
 
 type Open = (place: Place) => void;
 type Group = [store: string, entries: Entry[]];
@@ -35,7 +36,8 @@ function row(first: Entry, open: Open): Part<Entry> {
       const best = bestValue(summary);
       const troubled = ["FAILED", "UNREADABLE"].includes(summary.state);
       setText(run, summary.run > 1 ? `run ${summary.run}` : "");
-      setClippedText(remark, best && !troubled ? `Best ${best}` : summary.reason);
+      const label = summary.state === "DONE" ? "Best" : "Best so far";
+      setClippedText(remark, best && !troubled ? `${label} ${best}` : summary.reason);
       badge.update(summary.state);
       progress.update(summary);
     },
@@ -112,7 +114,7 @@ export class Sidebar extends Widget {
 
     this.filter.hidden = entries.length < FILTER_FROM && !this.filter.value;
     this.problem.hidden = error === null;
-    const since = readAt ? `Not up to date since ${readAt.toLocaleTimeString()}. ` : "";
+    const since = readAt ? `Not up to date since ${timeOfDay(readAt.getTime())}. ` : "";
     setText(this.problem, error === null ? "" : since + error);
     setText(this.note, error === null ? this.remark(shown.length, matching.length) : "");
   };

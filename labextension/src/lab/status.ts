@@ -1,9 +1,9 @@
 import { Widget } from "@lumino/widgets";
 
 import { element, setText } from "../view/dom";
+import { counted } from "../view/wording";
 import { tuneIcon } from "./icon";
 import type { Overview } from "./overview";
-import { plural } from "./wording";
 
 /** The status bar's reminder that trials are running. */
 export class Status extends Widget {
@@ -33,8 +33,8 @@ export class Status extends Widget {
   private readonly paint = (): void => {
     const { active, overview } = this;
     const trials = active.reduce((sum, { running }) => sum + running, 0);
-    const text = trials > 0 ? `${plural(trials, "trial")} running` : `${plural(active.length, "experiment")} waiting`;
-    const lines = active.map(({ summary, running }) => `${summary.name}: ${plural(running, "trial")} running`);
+    const text = trials > 0 ? `${counted(trials, "trial")} running` : `${counted(active.length, "experiment")} waiting`;
+    const lines = active.map(({ summary, running }) => `${summary.name}: ${counted(running, "trial")} running`);
     setText(this.text, overview.error === null ? text : "Trials: unknown");
     this.button.title = overview.error ?? lines.join("\n");
   };

@@ -30,9 +30,10 @@ export function addTabs(
     content.title.label = place.name ?? "Experiments";
     content.title.caption = nameOf(place);
     content.title.icon = tuneIcon;
+    tab.toolbar.hide();
     tab.id = `tune-magic-${UUID.uuid4()}`;
     void tracker.add(tab);
-    // Notebook 7's main area holds just its one document, and it has no restorer of tabs.
+    // Notebook 7's main area holds just its one document.
     app.shell.add(tab, app.name === "Jupyter Notebook" ? "right" : "main");
     return tab;
   }
