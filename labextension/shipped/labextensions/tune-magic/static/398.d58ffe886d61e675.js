@@ -1100,7 +1100,7 @@
   align-items: baseline;
   gap: 6px;
 }
-.tm-side-name {
+.tm-panel .tm-side-name {
   padding: 0;
   border: 0;
   background: none;
