@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import random
 import statistics
 import tempfile
@@ -10,12 +11,15 @@ from pathlib import Path
 from typing import get_args
 
 import tune_magic as tune
+from tests.support.browser import chromium_page
+from tests.support.lab import jupyter_lab
 from tests.support.stored import Scribe
 from tune_magic.client.handle import Handle
 from tune_magic.ui.snapshot import ExperimentSource
 from tune_magic.ui.view import ChartKind, Query
 
 TRIALS, STEPS = 10_000, 100
+PAINTED = "output => output.querySelector('[data-trial]') && output.querySelector('canvas')?.width"
 
 
 def write(path: Path) -> Handle:
@@ -48,6 +52,25 @@ def measure_reads(handle: Handle) -> None:
         print(f"| {title} | {statistics.median(times) * 1000:.0f} | {size / 1000:.0f} |")
 
 
+def measure_paint(root: Path) -> None:
+    """From running `%tune show` until the table's rows and the chart are on the page."""
+    for title, extension in (("with the extension", True), ("as a widget", False)):
+        with chromium_page() as page, jupyter_lab(root, {}, extension=extension) as lab:
+            lab.write_notebook("large.ipynb", "%load_ext tune_magic", *["%tune show large"] * 5)
+            lab.open(page, "large.ipynb")
+            lab.run_cell(page, 0)
+            times = []
+            for cell in range(1, 6):
+                began = time.perf_counter()
+                output = lab.run_cell(page, cell, wait=False).element_handle()
+                page.wait_for_function(PAINTED, arg=output)
+                times.append(time.perf_counter() - began)
+                lab.wait_until_idle(page)
+        print(f"First paint {title}: {times[0]:.2f} s in a new kernel, then {statistics.median(times[1:]):.2f} s")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["TUNE_MAGIC_HOME"] = scratch
         measure_reads(write(Path(scratch, "tune_results", "large")))
+        measure_paint(Path(scratch))

@@ -18,6 +18,10 @@ class RandomSearch(Sampler):
         self._grid, self._grid_size = spec.space.grid, spec.space.grid_size
         self._options = [Counter(map(identity, parameter.args)) for parameter in self._grid]
         self._position = 0
+        if not self._grid:
+            self._position, self._taken = len(drawn), Counter[tuple[str, ...]]()
+            self.total = max(len(drawn), spec.settings.samples)
+            return
         # After an update to the grid, trials that exist fill some of its places, and others lie outside it.
         self._taken = Counter(self._key(draw) for draw in drawn)
         places = spec.settings.samples * self._grid_size

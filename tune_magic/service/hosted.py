@@ -1,8 +1,10 @@
 """An experiment in a runner's hands: the state machines of its live runs, and the writer of its folder."""
 
+import gc
 import socket
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from tune_magic.core import commands as cmd
@@ -21,6 +23,16 @@ from tune_magic.store.shortage import Shortage
 from tune_magic.store.writer import Writer
 from tune_magic.worker.desks.messages import Errand
 from tune_magic.worker.protocol import Context
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """While a large run is read, the collector would go through all that has been read again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 @dataclass
@@ -60,7 +72,7 @@ class Hosted:
         if live is None or (cluster and live.runner.ledger.draining and not live.runner.ledger.leased):
             if live is None:
                 record = self.record(number)
-                with database.reporting_damage(self.folder):
+                with database.reporting_damage(self.folder), _without_collecting():
                     live = self._host(record, self.writer.tables.trials(number), environment)
             live.runner.handle(ev.Adopted(cluster), self._clock())
         if cluster:

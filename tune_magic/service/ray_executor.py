@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import ray
 
@@ -14,13 +14,12 @@ from tune_magic.core import events as ev
 from tune_magic.core.events import Outcome
 from tune_magic.core.instructions import Abort, Instruction, Start
 from tune_magic.core.resources import Request, total
-from tune_magic.service import cluster, lineups, remote_worker, ticket, transfers
+from tune_magic.service import cluster, lineups, remote_worker, transfers, waits
 from tune_magic.service.allocation import Allocation, allocate, room_for
 from tune_magic.service.cluster import Survey
 from tune_magic.service.executor import Batch, Job, Swept
 from tune_magic.service.remote_worker import Later, RemoteWorker
 from tune_magic.service.ticket import Ticket
-from tune_magic.store import files
 from tune_magic.worker import protocol
 from tune_magic.worker.deaths import is_node_death
 from tune_magic.worker.processes import Whereabouts
@@ -119,7 +118,7 @@ class RayExecutor:
         for worker in plan.retire:
             self._retire(worker)
         for waiting in plan.unplaceable if self._embedded else ():
-            reason = ticket.refusal(waiting.request, self.survey.nodes).replace("Each trial", "It", 1)
+            reason = waits.refusal(waiting.request, self.survey.nodes).replace("Each trial", "It", 1)
             self._end_waiting(waiting, Outcome.RAISED, reason)
         self._match_starting(plan.starting)
         self._stale |= any(worker.lineup for _, worker in plan.assign)  # The plan may speak of tickets that they took.
@@ -245,20 +244,8 @@ class RayExecutor:
                 return message
             case ev.AttemptEvent():
                 return message if (message.trial, message.lease) == held.who else None
-            case Output():
-                transfers.write_output(held.context, held.start.trial, message.data)
-            case Fetch():
-                try:
-                    worker.send([transfers.serve(held.context, message)], self._died)
-                except OSError as error:  # It may pass, so it must not cost the checkpoint.
-                    return ev.Ended(*held.who, Outcome.CRASHED, f"the store could not be read: {error}")
-            case Upload():
-                try:
-                    transfers.receive(held.context, message)
-                except OSError as error:
-                    if files.is_disk_full(error):
-                        return ev.Ended(*held.who, Outcome.DISK_FULL, "a checkpoint did not fit")
-                    return ev.Ended(*held.who, Outcome.CRASHED, f"its checkpoint could not be stored: {error}")
+            case Output() | Fetch() | Upload():
+                return transfers.carry_out(message, held, lambda chunk: worker.send([chunk], self._died))
             case Returned():
                 held.job.brief_streak //= 2
                 self._take_back(worker)
@@ -327,7 +314,7 @@ class RayExecutor:
 
         def report(output: bytes | None) -> None:
             if held and (not self._embedded or cluster.embedded_is_alive()):  # Otherwise the runner is about to go.
-                outcome, reason, detail = _diagnose(where, error, output)
+                outcome, reason, detail = remote_worker.diagnose(where, error, output)
                 if suspects and outcome is Outcome.CRASHED:
                     outcome, reason, detail = Outcome.YIELDED, "its process died in a row of short trials", None
                 self._post(Batch(held.job, [ev.Ended(*held.who, outcome, reason, detail)]))
@@ -382,41 +369,12 @@ class RayExecutor:
                 self._post(Batch(held.job, [ev.Ended(*held.who, Outcome.NODE_LOST, reason)]))
 
     def _explain_waits(self, slow: bool) -> None:
-        plan, nodes = self._last, self.survey.nodes
-        capacity = total(nodes.values())
-        # Others may use a shared cluster too, and only Ray knows what they have left.
         idle = total(worker.request.required_resources for worker in self._idle)
-        left = total([self.survey.available, idle])
-        free = plan.free if self._embedded else {name: min(plan.free[name], left.get(name, 0)) for name in plan.free}
         for job, queue in self._queues.items():
-            events = []
-            for waiting in self._eligible(queue) if queue and job.brief_streak else queue.values():
-                unplaceable = waiting in plan.unplaceable
-                if unplaceable:
-                    reason = f"{ticket.unplaceable_reason(waiting.request, nodes, 'the cluster')}; waiting for a node"
-                elif waiting.start.request is None:
-                    reason = "asking its default_resource_request what it needs"
-                elif waiting in plan.blocked or (slow and not self._embedded):
-                    reason = ticket.busy_reason(waiting.request, free, capacity, waiting in plan.held_back)
-                else:
-                    reason = f"waiting for a worker with {waiting.request} to start"
-                if reason != waiting.told:
-                    waiting.told = reason
-                    events.append(ev.Waiting(*waiting.who, reason, unplaceable))
-            if events:
+            tickets = self._eligible(queue) if queue and job.brief_streak else queue.values()
+            if events := waits.explain(tickets, self._last, self.survey, idle, self._embedded, slow):
                 self._post(Batch(job, events))
 
 
 def _started(held: Ticket, where: Whereabouts) -> ev.Started:
     return ev.Started(*held.who, where.node_ip, where.host, where.pid)
-
-
-def _diagnose(where: Whereabouts, error: Any, output: bytes | None) -> tuple[Outcome, str, str | None]:
-    if getattr(error, "preempted", False):
-        return Outcome.NODE_LOST, f"its node {where.node_ip} was preempted", None
-    if output is None:
-        return Outcome.NODE_LOST, f"its node {where.node_ip} was lost", None
-    last_words = output[-3000:].decode(errors="replace").strip()
-    if isinstance(error, ray.exceptions.OutOfMemoryError):
-        return Outcome.CRASHED, "its process ran out of memory", str(error)[:3000]
-    return Outcome.CRASHED, "its process crashed or was killed", last_words or "Its log may say why."

@@ -4,7 +4,7 @@ import time
 
 from tune_magic.core import resources
 from tune_magic.link.home import Target
-from tune_magic.service import cluster, ticket
+from tune_magic.service import cluster, waits
 from tune_magic.service.driver import Driver, Surveyed
 from tune_magic.service.listener import Call
 
@@ -43,7 +43,7 @@ class Readiness:
             if asked <= news.began:  # An older survey could be of a cluster that has since died.
                 request = resources.from_json(call.request["request"])
                 if request and self._address is None and resources.place(request, news.survey.nodes) is None:
-                    call.answer({"error": ticket.refusal(request, news.survey.nodes), "declaration": True})
+                    call.answer({"error": waits.refusal(request, news.survey.nodes), "declaration": True})
                 call.answer({})
         self._callers = [(asked, call) for asked, call in self._callers if not call.reply.done()]
         if self._callers:

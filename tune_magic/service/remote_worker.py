@@ -10,6 +10,7 @@ import ray
 from ray.util.placement_group import placement_group, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
+from tune_magic.core.events import Outcome
 from tune_magic.core.resources import Amounts, Request, actor_options
 from tune_magic.service.actor import TrialWorker
 from tune_magic.service.ticket import Ticket
@@ -126,3 +127,14 @@ def node_answers(node_id: str) -> bool:
         return bool(on_node(node_id, bool, 1))
     except Exception:
         return False
+
+
+def diagnose(where: Whereabouts, error: Any, output: bytes | None) -> tuple[Outcome, str, str | None]:
+    if getattr(error, "preempted", False):
+        return Outcome.NODE_LOST, f"its node {where.node_ip} was preempted", None
+    if output is None:
+        return Outcome.NODE_LOST, f"its node {where.node_ip} was lost", None
+    last_words = output[-3000:].decode(errors="replace").strip()
+    if isinstance(error, ray.exceptions.OutOfMemoryError):
+        return Outcome.CRASHED, "its process ran out of memory", str(error)[:3000]
+    return Outcome.CRASHED, "its process crashed or was killed", last_words or "Its log may say why."

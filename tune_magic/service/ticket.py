@@ -1,4 +1,4 @@
-"""An attempt in the executor's hands, and the words for why it waits."""
+"""An attempt in the executor's hands."""
 
 import functools
 import os
@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from tune_magic.core.instructions import Start
-from tune_magic.core.resources import NO_RESOURCES, Amounts, Request, describe, lacking, place, total
+from tune_magic.core.resources import NO_RESOURCES, Amounts, Request, place
 from tune_magic.service.executor import Job
 from tune_magic.worker.protocol import Assignment, Context
 
@@ -66,28 +66,3 @@ def _world(context: Context) -> Hashable:
     places = context.cwd, tuple(context.spec.program.paths)
     variables = frozenset(item for item in context.environment.items() if not item[0].startswith("TUNE_MAGIC_"))
     return hash((variables, places, tuple(installed)))
-
-
-def busy_reason(request: Request, free: Amounts, capacity: Amounts, held_back: bool) -> str:
-    need = request.required_resources
-    spare = describe({name: max(0.0, free.get(name, 0)) for name in need})
-    reason = f"waiting for {request}; free now: {spare}, of {describe({name: capacity.get(name, 0) for name in need})}"
-    return (
-        f"{reason}, but a trial ahead of it in the queue comes first"
-        if held_back and not lacking(need, free)
-        else reason
-    )
-
-
-def unplaceable_reason(request: Request, nodes: Mapping[str, Amounts], cluster: str) -> str:
-    need, capacity = request.required_resources, total(nodes.values())
-    has = describe({name: capacity.get(name, 0) for name in need})
-    spread = "" if lacking(need, capacity) else f", on {len(nodes)} node{'s' * (len(nodes) != 1)} that cannot hold it"
-    return f"needs {request}, but {cluster} has {has} in all{spread}"
-
-
-def refusal(request: Request, nodes: Mapping[str, Amounts]) -> str:
-    return (
-        f"Each trial {unplaceable_reason(request, nodes, 'this machine')}. "
-        "Ask for less, or give the --address of a cluster that has it."
-    )

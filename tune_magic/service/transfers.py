@@ -1,10 +1,31 @@
 """The runner's end of what workers send and fetch: logs, and files for those that cannot see the store."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
+from tune_magic.core.events import Ended, Outcome
+from tune_magic.service.ticket import Ticket
 from tune_magic.store import files, logs
-from tune_magic.worker.protocol import Chunk, Context, Fetch, Upload
+from tune_magic.worker.protocol import Chunk, Context, Fetch, Output, Upload
+
+
+def carry_out(message: Output | Fetch | Upload, held: Ticket, reply: Callable[[Chunk], None]) -> Ended | None:
+    """Returns the end of the attempt, if it cannot be done."""
+    try:
+        if isinstance(message, Output):
+            write_output(held.context, held.start.trial, message.data)
+        elif isinstance(message, Fetch):
+            reply(_serve(held.context, message))
+        else:
+            _receive(held.context, message)
+    except OSError as error:
+        if isinstance(message, Fetch):  # It may pass, so it must not cost the checkpoint.
+            return Ended(*held.who, Outcome.CRASHED, f"the store could not be read: {error}")
+        if files.is_disk_full(error):
+            return Ended(*held.who, Outcome.DISK_FULL, "a checkpoint did not fit")
+        return Ended(*held.who, Outcome.CRASHED, f"its checkpoint could not be stored: {error}")
+    return None
 
 
 def write_output(context: Context, trial: int, data: bytes) -> None:
@@ -13,7 +34,7 @@ def write_output(context: Context, trial: int, data: bytes) -> None:
             logs.append(context.folder.log(context.run, trial), data)
 
 
-def serve(context: Context, fetch: Fetch) -> Chunk:
+def _serve(context: Context, fetch: Fetch) -> Chunk:
     try:
         path = context.folder.blob(fetch.name) if fetch.is_blob else context.folder.inside(fetch.name)
         with path.open("rb") as file:
@@ -23,7 +44,7 @@ def serve(context: Context, fetch: Fetch) -> Chunk:
         return Chunk(None)
 
 
-def receive(context: Context, upload: Upload) -> None:
+def _receive(context: Context, upload: Upload) -> None:
     path = context.staging / upload.path
     if upload.data is None:
         path.mkdir()

@@ -28,7 +28,7 @@ def report(metrics_dict: Mapping[str, Any] | None = None, checkpoint: Any = None
     """
     session = current_session("report")
     row = to_row(metrics) if metrics_dict is None else to_row(metrics_dict) | to_row(metrics)
-    if ray_tune.is_checkpoint(checkpoint):
+    if checkpoint is not None and ray_tune.is_checkpoint(checkpoint):
         with checkpoint.as_directory() as folder:
             session.report(row, Checkpoint(folder))
     else:
