@@ -6,7 +6,7 @@ MINUTES ?= 30
 BIN := $(VENV)/bin
 SHIPPED := $(CURDIR)/labextension/shipped
 
-.PHONY: lab test test-slow test-torch test-rllib simulate chaos bench-search lint panel widget notebooks
+.PHONY: lab test test-slow test-torch test-rllib simulate chaos bench bench-search lint panel widget notebooks
 
 # An editable install holds a copy of the extension, which a rebuild leaves stale. These paths come before it.
 lab: $(VENV)/.tutorials
@@ -31,6 +31,11 @@ simulate: $(VENV)/.test
 
 chaos: $(VENV)/.test
 	$(BIN)/python -m tests.support.chaos --kills $(KILLS) --minutes $(MINUTES)
+
+bench: $(VENV)/.test
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.growth
+	$(BIN)/python -m benchmarks.panel
 
 bench-search: $(VENV)/.test
 	$(BIN)/python benchmarks/search.py

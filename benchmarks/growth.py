@@ -24,7 +24,7 @@ from tune_magic.service.hosted import Hosted
 from tune_magic.service.simulator import METRIC, SimulatedExecutor
 from tune_magic.store.layout import Folder
 from tune_magic.store.writer import Writer
-from tune_magic.ui.snapshot import ExperimentSource
+from tune_magic.ui.sources import ExperimentSource
 
 
 def say(what: str, figure: str) -> None:

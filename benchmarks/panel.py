@@ -15,7 +15,7 @@ from tests.support.browser import chromium_page
 from tests.support.lab import jupyter_lab
 from tests.support.stored import Scribe
 from tune_magic.client.handle import Handle
-from tune_magic.ui.snapshot import ExperimentSource
+from tune_magic.ui.sources import ExperimentSource
 from tune_magic.ui.view import ChartKind, Query
 
 TRIALS, STEPS = 10_000, 100

@@ -27,7 +27,7 @@ def test_the_cell_returns_at_once_and_other_cells_run_while_trials_do(kernel, tm
 
     assert output.text == "demo: started run 1, with 3 trials.\n"
     (panel,) = output.displays
-    assert set(panel) == {WIDGET, "text/html", "text/plain"}
+    assert set(panel) == {WIDGET, "application/vnd.tune-magic.panel", "text/html", "text/plain"}
     until(lambda: kernel.value("[t.last_result.get('score') for t in demo.trials]") == [2, 4, 6])
     assert kernel.value("[t.state for t in demo.trials]") == ["RUNNING"] * 3
     assert kernel.value("'ray' in __import__('sys').modules") is False

@@ -252,3 +252,16 @@ def test_resume_runs_trials_in_the_experiments_own_environment(lab, project, tmp
     finally:
         subprocess.run([python, "-c", "from tune_magic.client.routing import shut_down; shut_down()"], check=True)
     assert Path(demo.trials[0].last_result["prefix"]) == other
+
+
+def test_with_no_kernel_a_live_run_keeps_its_environment_variables(lab, project, tmp_path, monkeypatch):
+    def train(config):
+        tune.report(colour=os.environ.get("COLOUR"))
+        gate(config["door"])
+
+    monkeypatch.setenv("COLOUR", "teal")
+    demo = tune.run(train, {"door": str(tmp_path / "door")}, name="demo", store=project / "tune_results")
+
+    assert command(lab, "extend").ok
+    (tmp_path / "door").touch()
+    assert list(demo.wait().results().colour) == ["teal"] * 9

@@ -18,7 +18,7 @@ from tune_magic.core.trial import CheckpointRecord
 from tune_magic.store import logs
 from tune_magic.store.layout import checkpoint_path, staged_name
 from tune_magic.ui import requests, static
-from tune_magic.ui.snapshot import ExperimentSource
+from tune_magic.ui.sources import ExperimentSource
 
 ODD = 'it\'s "odd"; DROP TABLE trials --'
 

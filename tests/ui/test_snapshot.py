@@ -10,7 +10,7 @@ from tune_magic.client import routing
 from tune_magic.link import calls
 from tune_magic.packing.archive import Archive
 from tune_magic.ui.rows import show
-from tune_magic.ui.snapshot import ExperimentSource, StoreSource
+from tune_magic.ui.sources import ExperimentSource, StoreSource
 
 
 def command(action, **more):

@@ -21,6 +21,8 @@ class Handle:
     run: int
     target: Target | None = None
     """Where it was declared to run. None to choose as a new experiment would."""
+    is_stand_in: bool = False
+    """This process merely acts for a notebook, so a live run keeps the environment variables that it has."""
 
     def view(self) -> AbstractContextManager[RunView]:
         return view_run(self.folder, self.run)
@@ -34,9 +36,8 @@ class Handle:
             target = self.target or routing.choose_target(None, None)
             if move or routing.runner_of(self.folder) is None:
                 routing.prepare(target, request)
-        return routing.send(
-            self.folder, target, {"op": "control", "verb": verb, "run": self.run, "arguments": arguments}, move
-        )
+        order = {"op": "control", "verb": verb, "run": self.run, "arguments": arguments, "stand_in": self.is_stand_in}
+        return routing.send(self.folder, target, order, move)
 
     def log(self, trial: int | None) -> str:
         folder = self.folder

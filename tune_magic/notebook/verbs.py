@@ -14,7 +14,7 @@ from tune_magic.core.run import Hold, RunState
 from tune_magic.core.trial import FAILED, PENDING, REVIVABLE, RUNNING, UNFINISHED
 from tune_magic.store.layout import store_path
 from tune_magic.ui import display
-from tune_magic.ui.snapshot import StoreSource
+from tune_magic.ui.sources import StoreSource
 
 _PAST = {"pause": "Paused", "resume": "Resumed", "kill": "Killed", "retry": "Retried"}
 _APPLIES_TO = {"pause": {PENDING, RUNNING}, "resume": REVIVABLE, "kill": UNFINISHED, "retry": {FAILED}}

@@ -19,7 +19,8 @@ from tune_magic.server.discovery import Discovery
 from tune_magic.server.root import OutOfReach, Root, check_log
 from tune_magic.store.layout import Folder, experiment_names
 from tune_magic.store.reader import view_run
-from tune_magic.ui.snapshot import ExperimentSource, summary_of
+from tune_magic.ui.snapshot import summary_of
+from tune_magic.ui.sources import ExperimentSource
 from tune_magic.ui.stamp import Stamp, stamp_of
 from tune_magic.ui.view import Query, Summary, View
 

@@ -14,7 +14,7 @@ from tune_magic.service.cluster import EMBEDDED
 from tune_magic.store.layout import Folder
 from tune_magic.store.reader import view_run
 from tune_magic.ui.hatch import ask_kernels
-from tune_magic.ui.snapshot import ExperimentSource
+from tune_magic.ui.sources import ExperimentSource
 from tune_magic.ui.view import Command
 
 STOPPING = ("pause", "kill", "delete")
@@ -40,7 +40,7 @@ def carry_out(root: Root, store: str, command: Command) -> str:
             f"{folder.name} last ran on another cluster ({cluster}), whose address is not stored for reuse. "
             f"In a notebook, run {by_hand} --address ADDRESS, or --address local for this machine."
         )
-    errand = {"folder": str(folder.path), "command": command, "target": loan["target"]}
+    errand = {"folder": str(folder.path), "command": command, "target": loan["target"], "stand_in": "shown" not in loan}
     outcome = _run(interpreter, errand, loan["environment"], by_hand)
     if "error" in outcome:
         raise TuneError(outcome["error"])

@@ -12,7 +12,7 @@ from tune_magic.core.errors import TuneError
 from tune_magic.link.home import Target
 from tune_magic.store.layout import Folder
 from tune_magic.ui.requests import read_command
-from tune_magic.ui.snapshot import ExperimentSource
+from tune_magic.ui.sources import ExperimentSource
 
 MARK = "tune_magic outcome: "
 """Sets the answer apart from whatever else an interpreter prints as it starts."""
@@ -22,7 +22,7 @@ def main() -> None:
     errand = json.load(sys.stdin)
     try:
         command = read_command(errand["command"])
-        handle = Handle(Folder(Path(errand["folder"])), command["run"], Target(**errand["target"]))
+        handle = Handle(Folder(Path(errand["folder"])), command["run"], Target(**errand["target"]), errand["stand_in"])
         outcome = {"message": ExperimentSource(handle).act(command)}
     except TuneError as error:
         outcome = {"error": str(error)}

@@ -20,9 +20,11 @@ _COMMANDS = {"pause": cmd.Pause, "resume": cmd.Resume, "kill": cmd.Kill, "retry"
 
 def control(hosted: Hosted, request: Message, cluster: str) -> Message:
     """The verb `adopt` only takes an interrupted run up again."""
-    verb = request["verb"]
+    verb, environment = request["verb"], request["environment"]
+    if request.get("stand_in") and (held := hosted.runs.get(request["run"])) and not held.runner.ledger.draining:
+        environment = held.job.context.environment
     # Pausing or killing part of an interrupted run must not set the rest of it going.
-    live = hosted.adopt(request["run"], None if verb in ("pause", "kill") else cluster, request["environment"])
+    live = hosted.adopt(request["run"], None if verb in ("pause", "kill") else cluster, environment)
     if verb == "add":
         values, token = plain.decode(request["arguments"]["values"]), request["arguments"]["token"]
         live.runner.command(cmd.Add(values, token), time.time())

@@ -25,7 +25,7 @@ from tune_magic.store.layout import Folder, experiment_names
 from tune_magic.store.reader import view_run
 from tune_magic.ui import static
 from tune_magic.ui.hatch import open_hatch
-from tune_magic.ui.snapshot import ExperimentSource, StoreSource
+from tune_magic.ui.sources import ExperimentSource, StoreSource
 from tune_magic.ui.stamp import stamp_of
 from tune_magic.ui.view import Source, View
 
@@ -39,7 +39,7 @@ _outputs: list["_Output"] = []
 
 def show(source: StoreSource) -> Callable[[], None]:
     """Returns a function that brings the output's saved form up to date."""
-    return _show(source, source._store, lambda: source._target, {})
+    return _show(source, source.store, lambda: source.target, {})
 
 
 def show_experiment(handle: Handle) -> Callable[[], None]:

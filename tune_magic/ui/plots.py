@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from tune_magic.client.handle import Handle
 from tune_magic.core.errors import TuneError, did_you_mean
-from tune_magic.ui.snapshot import ExperimentSource
+from tune_magic.ui.sources import ExperimentSource
 from tune_magic.ui.view import ChartKind, Curves, Importance, Progress
 
 KINDS: tuple[ChartKind, ...] = ("curves", "progress", "importance")

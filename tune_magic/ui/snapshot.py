@@ -1,116 +1,152 @@
-"""What stands behind a panel: an experiment or a store, to read and to act on."""
+"""From the store to what a panel shows. Every view of an experiment is made here."""
 
-import threading
-import time
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable
 
-from tune_magic.client import deletion
-from tune_magic.client.handle import Handle
+from tune_magic.core import resources
 from tune_magic.core.errors import TuneError
-from tune_magic.core.quantities import plural
-from tune_magic.link.home import Target
+from tune_magic.core.run import Hold, RunState
+from tune_magic.core.trial import FAILED, PAUSED, RUNNING, UNFINISHED, TrialRecord
 from tune_magic.store import queries
-from tune_magic.store.layout import Folder, experiment_names
-from tune_magic.store.reader import RunView
-from tune_magic.ui.charts import curves, parameters, timeline
-from tune_magic.ui.contents import snapshot
-from tune_magic.ui.contents import summary_of as summary_of
-from tune_magic.ui.rows import actions_of
-from tune_magic.ui.view import Chart, Command, Listing, Query, Snapshot
+from tune_magic.store.layout import Folder
+from tune_magic.store.reader import RunView, view_run
+from tune_magic.ui import rows
+from tune_magic.ui.filtering import read_filter
+from tune_magic.ui.view import Action, Chart, Query, Snapshot, Summary
 
-_PAST = {"pause": "Paused", "resume": "Resumed", "kill": "Killed", "retry": "Retried"}
-_QUICK = 0.05
-_REST = 8
-"""A chart that is not quick to make is kept for this many times as long as it took."""
+PAGE_SIZE = 20
+_MOST_METRICS = 12
+_LONGEST_REASON = 6_000
 
 
-class ExperimentSource:
-    def __init__(self, handle: Handle) -> None:
-        self._handle = handle
-        self._lock = threading.Lock()
-        self._curves: curves.Memory = {}
-        self._chart: Chart | None = None
-        self._asked: object = None
-        self._moment: object = None
-        self._good_until = 0.0
-
-    def _of_run(self, run: int | None) -> Handle:
-        return replace(self._handle, run=run) if run else self._handle
-
-    def read(self, query: Query) -> Snapshot:
-        with self._lock, self._of_run(query.get("run")).view() as view:
-            return snapshot(view, query, lambda watched: self._chart_of(view, query, watched))
-
-    def _chart_of(self, view: RunView, query: Query, watched: list[int]) -> Chart | None:
-        run, kind = view.record, query.get("chart", "curves")
-        asked = run.created, view.state, kind, query.get("metric"), query.get("selected"), query.get("opened")
-        moment = run.elapsed, run.leases, view.counts(), watched
-        began = time.monotonic()
-        if asked == self._asked and (moment == self._moment or began < self._good_until):
-            return self._chart
-        match kind:
-            case "curves":
-                self._chart = curves.curves(view, query.get("metric"), watched, self._curves)
-            case "progress":
-                self._chart = curves.progress(view, watched)
-            case "parallel":
-                self._chart = parameters.parallel(view, watched)
-            case "importance":
-                self._chart = parameters.importance(view)
-            case "timeline":
-                self._chart = timeline.timeline(view)
-            case None:
-                self._chart = None
-        took = time.monotonic() - began
-        self._asked, self._moment = asked, moment
-        self._good_until = began + min(5.0, took * _REST) if took > _QUICK else 0.0
-        return self._chart
-
-    def act(self, command: Command) -> str:
-        handle, action, chosen = self._of_run(command["run"]), command["action"], command.get("trials")
-        if action == "delete":
-            if chosen:
-                raise TuneError("Trials cannot be deleted, only killed.")
-            deletion.delete(handle.folder, handle.run)
-            return f"Deleted run {handle.run} of {handle.folder.name}."
-        if action == "extend":
-            return _extend(handle, command)
-        if chosen and len(chosen) > 1:
-            with handle.view() as view:
-                chosen = [trial.id for trial in queries.records(view, chosen) if action in actions_of(trial)]
-            if not chosen:
-                raise TuneError(f"There is nothing to {action} among the selected trials.")
-        handle.command(action, trials=chosen)
-        whole = "the failed trials" if action == "retry" else "the experiment"
-        what = whole if not chosen else f"trial {chosen[0]}" if len(chosen) == 1 else plural(len(chosen), "trial")
-        return f"{_PAST[action]} {what}."
+def summary_of(folder: Folder) -> Summary:
+    """Of its newest run."""
+    try:
+        with view_run(folder) as view:
+            return summary(view)
+    except (TuneError, OSError) as error:
+        return {
+            "name": folder.name,
+            "run": 0,
+            "state": "UNREADABLE",
+            "reason": str(error),
+            "total": 0,
+            "counts": {},
+            "metric": None,
+            "mode": None,
+            "best": None,
+            "actions": [],
+        }
 
 
-def _extend(handle: Handle, command: Command) -> str:
-    with handle.view() as view:
-        settings = view.record.spec.settings
-    given = {name: command.get(name) for name in ("samples", "steps", "concurrency")}
-    changes = {name: new for name, new in given.items() if new not in (None, getattr(settings, name) or 0)}
-    if 0 in (changes.get("samples"), changes.get("steps")):
-        raise TuneError("Samples and steps are new totals, so they must be 1 or more.")
-    if not changes:
-        return "Nothing changed."
-    handle.command("extend", False, **changes)
-    said = [f"{name} to {new or 'no limit'}" for name, new in changes.items()]
-    return f"Set {' and '.join(said)}."
+def summary(view: RunView) -> Summary:
+    run, best, counts, state = view.record, view.best(), view.counts(), view.state
+    # Trials that the scheduler holds are not the user's to resume all at once.
+    paused = counts[PAUSED] and run.spec.settings.scheduler not in ("hyperband", "pbt")
+    allowed: dict[Action, object] = {
+        "pause": state is RunState.RUNNING and run.hold is not Hold.PAUSED,
+        "resume": state not in (RunState.RUNNING, RunState.DONE) or run.hold in (Hold.PAUSED, Hold.KILLED) or paused,
+        "kill": state not in (RunState.DONE, RunState.FAILED),
+        "retry": counts[FAILED],
+        "extend": True,
+        "delete": True,
+    }
+    settings = run.spec.settings
+    return {
+        "name": view.tables.folder.name,
+        "run": run.number,
+        "state": str(state),
+        "reason": rows.shortened(view.reason, _LONGEST_REASON),
+        "total": run.total,
+        "counts": {str(state): count for state, count in counts.items() if count},
+        "metric": settings.metric,
+        "mode": settings.mode,
+        "best": rows.row(best, run.spec, [settings.metric or ""]) if best else None,
+        "actions": [action for action, is_allowed in allowed.items() if is_allowed],
+    }
 
 
-class StoreSource:
-    def __init__(self, store: Path, target: Target | None = None) -> None:
-        self._store, self._target = store, target
+def snapshot(view: RunView, query: Query, chart: Callable[[list[int]], Chart | None]) -> Snapshot:
+    """`chart` is told which trials the user has an eye on."""
+    run, head, best = view.record, summary(view), view.best()
+    spec, settings = run.spec, run.spec.settings
+    parameters = [parameter.name for parameter in spec.space.parameters]
+    # The columns must not come and go with the page, so some trials that are always the same have a say.
+    steady = [*filter(None, [best]), *view.trials(0, 5)]
+    names = [*filter(None, [settings.metric]), *(name for trial in steady for name in trial.latest)]
+    matching, offset, ids, problem = 0, 0, [], None
+    try:
+        wanted = read_filter(query.get("text", ""), query.get("states", []), parameters, names)
+    except TuneError as error:
+        problem = str(error)
+    else:
+        matching = queries.count(view, wanted)
+        offset = min(max(0, query.get("offset", 0)), max(0, matching - 1) // PAGE_SIZE * PAGE_SIZE)
+        sort = query.get("sort") or ("id" if run.total <= PAGE_SIZE else None)
+        descending = bool(query.get("sort")) and query.get("descending", False)
+        ids = queries.page(view, wanted, sort, descending, offset, PAGE_SIZE)
+    trials = queries.records(view, ids)
+    metrics = list(dict.fromkeys([*names, *(name for trial in trials for name in trial.latest)]))[:_MOST_METRICS]
+    opened = query.get("opened")
+    return {
+        **head,
+        "kind": "experiment",
+        "runs": [(number, str(state)) for number, state in view.states().items()],
+        "best_source": rows.source(best, spec) if best else None,
+        "cluster": run.cluster,
+        "use": _use(view, head["counts"].get(RUNNING, 0)),
+        "samples": settings.samples,
+        "steps": settings.steps,
+        "concurrency": settings.concurrency,
+        "elapsed": int(run.elapsed),
+        "remaining": _remaining(view, head["counts"]),
+        "notices": [
+            {"level": "info" if level == "info" else "warning", "text": rows.shortened(text, 1_000)}
+            for level, text in run.notices.values()
+        ],
+        "parameters": parameters[: rows.MOST_PARAMETERS],
+        "metrics": metrics,
+        "trials": [rows.row(trial, spec, metrics) for trial in trials],
+        "matching": matching,
+        "filter_problem": problem,
+        "offset": offset,
+        "page_size": PAGE_SIZE,
+        "chart": chart([*([] if opened is None else [opened]), *query.get("selected", []), *ids]),
+        "opened": None if opened is None else rows.detail(view, opened),
+    }
 
-    def read(self, query: Query) -> Listing:
-        summaries = [summary_of(Folder(self._store / name)) for name in experiment_names(self._store)]
-        return {"kind": "listing", "store": str(self._store), "experiments": summaries}
 
-    def act(self, command: Command) -> str:
-        name = command["name"]
-        if name not in experiment_names(self._store):
-            raise TuneError(f"There is no experiment named {name} in {self._store}.")
-        return ExperimentSource(Handle(Folder(self._store / name), command["run"], self._target)).act(command)
+def _having(view: RunView, *states: str) -> list[TrialRecord]:
+    return queries.records(view, queries.page(view, queries.Filter(states), "id", False, 0, view.record.total))
+
+
+def _use(view: RunView, running: int) -> str | None:
+    run = view.record
+    if not running:
+        return None
+    if request := run.spec.settings.resources:
+        held = {name: amount * running for name, amount in request.required_resources.items()}
+    else:
+        trials = _having(view, RUNNING)
+        held = resources.total(trial.request.required_resources for trial in trials if trial.request)
+
+    def share(name: str) -> str:
+        used = resources.describe({name: held[name]})
+        if name not in run.capacity:
+            return used
+        whole = resources.describe({name: run.capacity[name]})
+        return f"{used if name == 'memory' else format(held[name], 'g')} of {whole}"
+
+    return ", ".join(map(share, held)) or None
+
+
+def _remaining(view: RunView, counts: dict[str, int]) -> int | None:
+    """At the pace so far. Where the steps are known, running trials count for the part that they have done."""
+    run, settings = view.record, view.record.spec.settings
+    if view.state is not RunState.RUNNING or run.hold:
+        return None
+    done: float = sum(count for state, count in counts.items() if state not in UNFINISHED)
+    if settings.steps and run.total <= 200:
+        done += sum(trial.iteration for trial in _having(view, *UNFINISHED)) / settings.steps
+    estimates = [run.elapsed * (run.total - done) / done] if done >= min(1, run.total / 20) and done else []
+    estimates += [settings.time_budget - run.elapsed] if settings.time_budget else []
+    return max(0, round(min(estimates))) if estimates else None

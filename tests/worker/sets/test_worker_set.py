@@ -12,7 +12,7 @@ import tune_magic as tune
 from tests.support import processes
 from tests.support.trials import reported
 from tests.support.waiting import gate, states, until
-from tune_magic.ui.snapshot import ExperimentSource
+from tune_magic.ui.sources import ExperimentSource
 from tune_magic.worker.sets.restarts import RestartRate
 
 
@@ -81,7 +81,7 @@ def test_a_dead_worker_comes_back_with_its_index_and_the_current_state_and_the_o
         "worker 2 was restarted: its process died (2 of 3 healthy, 1 restarted)",
         "worker 2 is back (3 of 3 healthy, 1 restarted)",
     ]
-    (row,) = ExperimentSource(trial._handle).read(0)["trials"]
+    (row,) = ExperimentSource(trial._handle).read({})["trials"]
     assert row["workers"] == ["Workers: 3 of 3 healthy, 1 restarted", "worker 2 was restarted: its process died"]
 
 

@@ -1,0 +1,115 @@
+"""What stands behind a panel: an experiment or a store, to read and to act on."""
+
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from tune_magic.client import deletion
+from tune_magic.client.handle import Handle
+from tune_magic.core.errors import TuneError
+from tune_magic.core.quantities import plural
+from tune_magic.link.home import Target
+from tune_magic.store import queries
+from tune_magic.store.layout import Folder, experiment_names
+from tune_magic.store.reader import RunView
+from tune_magic.ui.charts import curves, parameters, timeline
+from tune_magic.ui.snapshot import snapshot, summary_of
+from tune_magic.ui.rows import actions_of
+from tune_magic.ui.view import Chart, Command, Listing, Query, Snapshot
+
+_PAST = {"pause": "Paused", "resume": "Resumed", "kill": "Killed", "retry": "Retried"}
+_QUICK = 0.05
+_REST = 8
+"""A chart that is not quick to make is kept for this many times as long as it took."""
+
+
+class ExperimentSource:
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        self._lock = threading.Lock()
+        self._curves: curves.Memory = {}
+        self._chart: Chart | None = None
+        self._asked: object = None
+        self._moment: object = None
+        self._good_until = 0.0
+
+    def _of_run(self, run: int | None) -> Handle:
+        return replace(self._handle, run=run) if run else self._handle
+
+    def read(self, query: Query) -> Snapshot:
+        with self._lock, self._of_run(query.get("run")).view() as view:
+            return snapshot(view, query, lambda watched: self._chart_of(view, query, watched))
+
+    def _chart_of(self, view: RunView, query: Query, watched: list[int]) -> Chart | None:
+        run, kind = view.record, query.get("chart", "curves")
+        asked = run.created, view.state, kind, query.get("metric"), query.get("selected"), query.get("opened")
+        moment = run.elapsed, run.leases, view.counts(), watched
+        began = time.monotonic()
+        if asked == self._asked and (moment == self._moment or began < self._good_until):
+            return self._chart
+        match kind:
+            case "curves":
+                self._chart = curves.curves(view, query.get("metric"), watched, self._curves)
+            case "progress":
+                self._chart = curves.progress(view, watched)
+            case "parallel":
+                self._chart = parameters.parallel(view, watched)
+            case "importance":
+                self._chart = parameters.importance(view)
+            case "timeline":
+                self._chart = timeline.timeline(view)
+            case None:
+                self._chart = None
+        took = time.monotonic() - began
+        self._asked, self._moment = asked, moment
+        self._good_until = began + min(5.0, took * _REST) if took > _QUICK else 0.0
+        return self._chart
+
+    def act(self, command: Command) -> str:
+        handle, action, chosen = self._of_run(command["run"]), command["action"], command.get("trials")
+        if action == "delete":
+            if chosen:
+                raise TuneError("Trials cannot be deleted, only killed.")
+            deletion.delete(handle.folder, handle.run)
+            return f"Deleted run {handle.run} of {handle.folder.name}."
+        if action == "extend":
+            return _extend(handle, command)
+        if chosen and len(chosen) > 1:
+            with handle.view() as view:
+                chosen = [trial.id for trial in queries.records(view, chosen) if action in actions_of(trial)]
+            if not chosen:
+                raise TuneError(f"There is nothing to {action} among the selected trials.")
+        handle.command(action, trials=chosen)
+        whole = "the failed trials" if action == "retry" else "the experiment"
+        what = whole if not chosen else f"trial {chosen[0]}" if len(chosen) == 1 else plural(len(chosen), "trial")
+        return f"{_PAST[action]} {what}."
+
+
+def _extend(handle: Handle, command: Command) -> str:
+    with handle.view() as view:
+        settings = view.record.spec.settings
+    given = {name: command.get(name) for name in ("samples", "steps", "concurrency")}
+    changes = {name: new for name, new in given.items() if new not in (None, getattr(settings, name) or 0)}
+    if 0 in (changes.get("samples"), changes.get("steps")):
+        raise TuneError("Samples and steps are new totals, so they must be 1 or more.")
+    if not changes:
+        return "Nothing changed."
+    handle.command("extend", False, **changes)
+    said = [f"{name} to {new or 'no limit'}" for name, new in changes.items()]
+    return f"Set {' and '.join(said)}."
+
+
+class StoreSource:
+    def __init__(self, store: Path, target: Target | None = None) -> None:
+        self.store, self.target = store, target
+
+    def read(self, query: Query) -> Listing:
+        summaries = [summary_of(Folder(self.store / name)) for name in experiment_names(self.store)]
+        return {"kind": "listing", "store": str(self.store), "experiments": summaries}
+
+    def act(self, command: Command) -> str:
+        name = command["name"]
+        if name not in experiment_names(self.store):
+            raise TuneError(f"There is no experiment named {name} in {self.store}.")
+        return ExperimentSource(Handle(Folder(self.store / name), command["run"], self.target)).act(command)
