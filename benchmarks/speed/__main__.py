@@ -25,11 +25,12 @@ WORKLOADS = {
     "cold": "The same, from cold, s",
     "recovery": "From SIGKILL of a worker to the next result, s",
     "digits": "Digits, 64 trials of 30 epochs, s",
+    "overhead": "That time, over the time spent in training",
     "asha": "The same under ASHA, s",
 }
 
 
-def measure(contender: str, repeats: int, workloads: list[str]) -> dict[str, float]:
+def measure(contender: str, workloads: list[str]) -> dict[str, float]:
     """In a process and a home folder of its own."""
     with tempfile.TemporaryDirectory(prefix="bench") as scratch:
         # With this file, and these variables, a stock Ray stays on loopback and asks no cloud where it is.
@@ -38,11 +39,11 @@ def measure(contender: str, repeats: int, workloads: list[str]) -> dict[str, flo
         environment |= {"HOME": scratch, "RAY_TMPDIR": scratch, "TUNE_MAGIC_HOME": scratch, "TUNE_MAGIC_CPUS": "2"}
         environment |= {"PYTHONPATH": str(Path(__file__).parents[2]), "TUNE_MAGIC_STORE": "store"}
         environment.pop("RAY_ADDRESS", None)
-        command, began = [sys.executable, "-m", f"benchmarks.speed.{contender}", str(repeats), *workloads], time.time()
+        command, began = [sys.executable, "-m", f"benchmarks.speed.{contender}", *workloads], time.time()
         done = subprocess.run(command, cwd=scratch, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{contender} failed:\n{done.stderr[-3000:]}")
-    figures = dict(json.loads(line[1:]) for line in done.stdout.splitlines() if line.startswith("@["))
+    figures = next(json.loads(line[1:]) for line in done.stdout.splitlines() if line.startswith("@{"))
     return figures | {"cold": figures["cold"] - began}
 
 
@@ -56,13 +57,14 @@ def main() -> None:
     parser.add_argument("--only", choices=CONTENDERS, action="append")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    columns = {}
-    for contender in arguments.only or CONTENDERS:
-        figures = columns[contender] = measure(contender, arguments.repeats, arguments.workloads)
-        if "cold" in arguments.workloads and contender != "plain":
-            figures["cold"] = statistics.median(measure(contender, 1, [])["cold"] for _ in range(arguments.repeats))
-        else:
-            del figures["cold"]
+    contenders = arguments.only or CONTENDERS
+    # They take turns, so that a machine whose speed drifts treats all alike.
+    rounds = [{name: measure(name, arguments.workloads) for name in contenders} for _ in range(arguments.repeats)]
+    columns = {
+        name: {key: statistics.median(each[name][key] for each in rounds) for key in rounds[0][name]}
+        for name in contenders
+    }
+    columns.get("plain", {}).pop("cold", None)
     print("| Workload |", " | ".join(CONTENDERS[name] for name in columns), "|\n|" + "---|" * (len(columns) + 1))
     for workload in arguments.workloads:
         print("|", WORKLOADS[workload], "|", " | ".join(shown(c.get(workload)) for c in columns.values()), "|")

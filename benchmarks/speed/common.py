@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +14,8 @@ RATES = [10 ** (-4 + 3 * (index * 27 % 64) / 63) for index in range(64)]
 EPOCHS = 30
 STEP_BEFORE_KILL = 5
 
-Workload = Callable[[], float]
+Workload = Callable[[], float | tuple[float, float]]
+"""For the digits: the seconds in all, and the sum of those that trials spent in training."""
 
 
 def digits_data() -> list[object]:
@@ -26,14 +26,19 @@ def digits_data() -> list[object]:
     return list(train_test_split(X / 16, y, random_state=0))
 
 
-def digits_epochs(rate: float, data: list[object]) -> Iterator[tuple[object, float]]:
+def digits_epochs(rate: float, data: list[object]) -> Iterator[tuple[object, float, float]]:
+    """The model, its accuracy, and the seconds of training so far."""
     from sklearn.neural_network import MLPClassifier
 
     X_train, X_val, y_train, y_val = data
     model = MLPClassifier((64,), learning_rate_init=rate, random_state=0)
+    training = 0.0
     for _ in range(EPOCHS):
+        began = time.perf_counter()
         model.partial_fit(X_train, y_train, classes=range(10))
-        yield model, model.score(X_val, y_val)
+        accuracy = model.score(X_val, y_val)
+        training += time.perf_counter() - began
+        yield model, accuracy, training
 
 
 def die_once(step: int, mark: str) -> float:
@@ -47,14 +52,16 @@ def die_once(step: int, mark: str) -> float:
 
 
 def serve(workloads: Mapping[str, Workload], warm_up: Callable[[], object]) -> None:
-    """`cold` is timed from outside, up to the line that says so. The others are medians, after the warm-up."""
-    repeats, *names = sys.argv[1:]
+    """`cold` is the time of day at which the warm-up, a first experiment of one trial, has ended."""
     warm_up()
-    print("@" + json.dumps(["cold", time.time()]), flush=True)
-    for name in names:
-        if name in workloads:
-            figure = statistics.median(workloads[name]() for _ in range(int(repeats)))
-            print("@" + json.dumps([name, figure]), flush=True)
+    figures = {"cold": time.time()}
+    for name in sys.argv[1:]:
+        figure = workloads[name]() if name in workloads else None
+        if isinstance(figure, tuple):
+            figures |= {name: figure[0], "overhead": figure[0] / (figure[1] / 2)}
+        elif figure is not None:
+            figures[name] = figure
+    print("\n@" + json.dumps(figures), flush=True)
 
 
 def timed(work: Callable[[], object]) -> float:

@@ -15,8 +15,9 @@ _names = (f"run{number}" for number in itertools.count())
 DIGITS = """%%tune {name} --max accuracy --steps {epochs} --scheduler {scheduler}
 model = MLPClassifier((64,), learning_rate_init=tune.grid_search(RATES), random_state=0)
 for epoch in tune.steps():
+    began = time.perf_counter()
     model.partial_fit(X_train, y_train, classes=range(10))
-    tune.report(accuracy=model.score(X_val, y_val))
+    tune.report(accuracy=model.score(X_val, y_val), training=time.perf_counter() - began)
 """
 
 
@@ -59,7 +60,7 @@ def notebook() -> Any:
     from IPython.core.interactiveshell import InteractiveShell
 
     shell = InteractiveShell.instance()
-    shell.run_cell("%load_ext tune_magic\nfrom sklearn.neural_network import MLPClassifier")
+    shell.run_cell("%load_ext tune_magic\nfrom sklearn.neural_network import MLPClassifier\nimport time")
     shell.user_ns.update(zip(("X_train", "X_val", "y_train", "y_val"), common.digits_data(), strict=True))
     shell.user_ns["RATES"] = common.RATES[:16]
     _run_digits(shell, "fifo")
@@ -67,15 +68,16 @@ def notebook() -> Any:
     return shell
 
 
-def _run_digits(shell: Any, scheduler: str) -> None:
+def _run_digits(shell: Any, scheduler: str) -> Any:
     name = next(_names)
     shell.run_cell(DIGITS.format(name=name, epochs=common.EPOCHS, scheduler=scheduler)).raise_error()
-    shell.user_ns[name].wait()
+    return shell.user_ns[name].wait()
 
 
-def digits(scheduler: str) -> float:
-    shell = notebook()
-    return common.timed(lambda: _run_digits(shell, scheduler))
+def digits(scheduler: str) -> tuple[float, float]:
+    shell, began = notebook(), time.perf_counter()
+    experiment = _run_digits(shell, scheduler)
+    return time.perf_counter() - began, float(experiment.history().training.sum())
 
 
 if __name__ == "__main__":
@@ -86,7 +88,7 @@ if __name__ == "__main__":
         "warm": lambda: common.timed(lambda: run(reporter, 1, count=1)),
         "recovery": recovery,
         "digits": lambda: digits("fifo"),
-        "asha": lambda: digits("asha"),
+        "asha": lambda: digits("asha")[0],
     }
     try:
         common.serve(workloads, lambda: run(reporter, 1, count=1))

@@ -1,6 +1,5 @@
 """Ray Tune, reusing its actors. A rate's clock runs from the first trial's start until `fit()` returns."""
 
-import functools
 import os
 import pickle
 import tempfile
@@ -68,17 +67,19 @@ def recovery() -> float:
 
 def train_digits(config: dict[str, Any], data: list[object]) -> None:
     """It saves its model once, at the end."""
-    for epoch, (model, accuracy) in enumerate(common.digits_epochs(config["rate"], data), 1):
+    for epoch, (model, accuracy, training) in enumerate(common.digits_epochs(config["rate"], data), 1):
         if epoch < common.EPOCHS:
-            tune.report({"accuracy": accuracy})
+            tune.report({"accuracy": accuracy, "training": training})
         else:
-            report({"accuracy": accuracy}, pickle.dumps(model))
+            report({"accuracy": accuracy, "training": training}, pickle.dumps(model))
 
 
-def digits(pruning: bool) -> float:
+def digits(pruning: bool) -> tuple[float, float]:
     train = tune.with_parameters(train_digits, data=common.digits_data())
     scheduler = ASHAScheduler(metric="accuracy", mode="max", max_t=common.EPOCHS, reduction_factor=3)
-    return common.timed(lambda: run(train, 1, scheduler if pruning else None, rate=tune.grid_search(common.RATES)))
+    began = time.perf_counter()
+    results = run(train, 1, scheduler if pruning else None, rate=tune.grid_search(common.RATES))
+    return time.perf_counter() - began, sum(result.metrics["training"] for result in results)
 
 
 def warm_up() -> None:
@@ -93,7 +94,7 @@ if __name__ == "__main__":
         "checkpoints": lambda: rate(saver, 2, 150),
         "warm": lambda: common.timed(lambda: run(reporter, 1, count=1)),
         "recovery": recovery,
-        "digits": functools.partial(digits, False),
-        "asha": functools.partial(digits, True),
+        "digits": lambda: digits(pruning=False),
+        "asha": lambda: digits(pruning=True)[0],
     }
     common.serve(workloads, warm_up)

@@ -13,10 +13,10 @@ from tune_magic.worker.protocol import Assignment
 from tune_magic.worker.session import Orders, Session, TrialEnded
 
 
-def simulate(step_cost, save_cost, steps, frequency=None):
+def simulate(step_cost, save_cost, steps, frequency=None, known=None):
     """The steps that were saved, and the share of the time that saving took."""
     clock = SimpleNamespace(now=0.0)
-    cadence, saved = Cadence(lambda: clock.now), []
+    cadence, saved = Cadence(lambda: clock.now, known), []
     for iteration in range(1, steps + 1):
         clock.now += step_cost
         if cadence.due(iteration, frequency):
@@ -37,6 +37,11 @@ def test_cheap_checkpoints_come_at_every_step():
     assert simulate(1, 0.05, 50)[0] == list(range(1, 51))
 
 
+def test_a_cost_that_is_known_leaves_room_for_the_last_checkpoint():
+    assert simulate(1, 1, 60)[0] == [1, 38, 57]
+    assert simulate(1, 1, 60, known=1)[0] == [39, 58]
+
+
 def test_a_frequency_overrides_the_share():
     assert simulate(1, 100, 10, frequency=4)[0] == [4, 8]
     assert simulate(1, 0, 10, frequency=0)[0] == []
@@ -55,12 +60,12 @@ def test_the_step_at_which_a_trial_is_pruned_is_checkpointed(tmp_path):
     def save(iteration):
         return CheckpointRecord(iteration, "path", "variables", {})
 
-    outbox = SimpleNamespace(put=prune_when_asked, wait_until_stored=lambda: None)
+    outbox = SimpleNamespace(put=prune_when_asked, put_row=lambda *row: None, wait_until_stored=lambda: None)
     session = Session(Assignment(0, 1, 1, {}, None, None, 2), orders, outbox, None, tmp_path)
 
     session.finish_step(save, last=False)
     with pytest.raises(TrialEnded):
         session.finish_step(save, last=False)
 
-    assert [type(message) for message in sent] == [ev.Reported, ev.Reported, ev.Checkpointed]
+    assert [type(message) for message in sent] == [ev.Reported, ev.Checkpointed]
     assert sent[-1].checkpoint.iteration == 2

@@ -213,10 +213,10 @@ def _ended(ledger: Ledger, trial: TrialRecord, event: ev.Ended) -> None:
 def has_further_to_go(ledger: Ledger, trial: TrialRecord, cause: Cause) -> bool:
     """Whether the limit that ended the trial has since been raised."""
     settings = ledger.settings
-    if settings.steps is not None and trial.iteration >= settings.steps:
+    if cause not in (Cause.STEPS, Cause.STOP) or (settings.steps is not None and trial.iteration >= settings.steps):
         return False
     result = results.combined(trial.row, results.timed(trial.iteration, trial.timing.total, trial.timing.step))
-    return cause in (Cause.STEPS, Cause.STOP) and not first_met(settings.stop, result)
+    return not first_met(settings.stop, result)
 
 
 def _finish(ledger: Ledger, trial: TrialRecord, cause: Cause, reason: str) -> None:

@@ -14,8 +14,8 @@ from tune_magic.store import queries
 from tune_magic.store.layout import Folder, experiment_names
 from tune_magic.store.reader import RunView
 from tune_magic.ui.charts import curves, parameters, timeline
-from tune_magic.ui.snapshot import snapshot, summary_of
 from tune_magic.ui.rows import actions_of
+from tune_magic.ui.snapshot import snapshot, summary_of
 from tune_magic.ui.view import Chart, Command, Listing, Query, Snapshot
 
 _PAST = {"pause": "Paused", "resume": "Resumed", "kill": "Killed", "retry": "Retried"}

@@ -11,20 +11,22 @@ _FIRST_GUESS = 0.001
 class Cadence:
     """As often as possible while checkpoints take no more than `SHARE` of the attempt's time."""
 
-    def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
+    def __init__(self, clock: Callable[[], float] = time.perf_counter, cost: float | None = None) -> None:
+        """With the `cost` of an earlier trial's checkpoint, the one at the end is counted from the start."""
         self._clock = clock
         self._began = clock()
-        self._spent = 0.0
-        self._expected = _FIRST_GUESS
+        self._spent = cost or 0.0
+        self.cost = cost
 
     def due(self, iteration: int, frequency: int | None) -> bool:
         if frequency is not None:
             return frequency > 0 and iteration % frequency == 0
-        return self._spent + self._expected <= SHARE * (self._clock() - self._began + self._expected)
+        expected = _FIRST_GUESS if self.cost is None else self.cost
+        return self._spent + expected <= SHARE * (self._clock() - self._began + expected)
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
         before = self._clock()
         yield
-        self._expected = self._clock() - before
-        self._spent += self._expected
+        self.cost = self._clock() - before
+        self._spent += self.cost

@@ -24,6 +24,7 @@ from tune_magic.link.home import private_folder
 from tune_magic.store import files
 from tune_magic.worker import generators, processes, protocol, reads
 from tune_magic.worker.attempt import run_attempt
+from tune_magic.worker.cadence import Cadence
 from tune_magic.worker.depot import Depot
 from tune_magic.worker.outbox import Outbox
 from tune_magic.worker.output import Spool
@@ -110,7 +111,6 @@ class Host:
         if self._lineup:
             self._lineup.clear()
             self._outbox.put(Returned(), block=False)
-        self._outbox.gather(False)
 
     def _forward_output(self, last: bool = False) -> None:
         with self._spool.lock:
@@ -129,7 +129,6 @@ class Host:
                 self._begin(order)
             case Lineup():
                 self._lineup, self._lineup_until = deque(order.assignments), time.monotonic() + _LINEUP_SECONDS
-                self._outbox.gather(True)
             case Recall():
                 self._return_lineup()
             case Instruction() if self._orders and order.lease == self._lease:
@@ -181,7 +180,10 @@ class Host:
         home = context.folder.trial(context.run, assignment.trial) if world.depot.direct else scratch
         session = Session(assignment, orders, self._outbox, world.depot, home / "files")
         session.on_abandon = lambda: self._abandon(session)
-        return run_attempt(session, world, scratch, self._whereabouts.node_ip)
+        session.cadence = Cadence(cost=world.checkpoint_cost)
+        last = run_attempt(session, world, scratch, self._whereabouts.node_ip)
+        world.checkpoint_cost = session.cadence.cost
+        return last
 
     def _abandon(self, session: Session) -> None:
         """End the attempt although its code will not stop. The runner then ends this process."""

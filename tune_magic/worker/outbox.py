@@ -1,16 +1,19 @@
 """Messages on their way to the runner. They go in batches, and none is lost or repeated if a call is."""
 
 import threading
+import time
 
-from tune_magic.core.events import Streamed
+from tune_magic.core.events import Configured, Streamed
 from tune_magic.core.trial import Metrics
-from tune_magic.worker.protocol import Message
+from tune_magic.worker.protocol import Message, Onward, Output
 
 _MOST_BYTES = 12 << 20
 _MESSAGE_WEIGHT = 2_000
 """What a small message counts as. It keeps a batch to a few thousand, which the runner stores in well under 1 s."""
 _METRIC_WEIGHT = 50
-_GATHER_SECONDS = 0.05
+_SPACING = 0.2
+"""Least seconds between batches that nobody is waiting on. Each costs a call and a commit, on the trials' cores."""
+_CAN_WAIT = (Streamed, Onward, Output, Configured)
 
 
 class Outbox:
@@ -18,8 +21,8 @@ class Outbox:
         self._changed = threading.Condition()
         self._waiting: list[Message] = []
         self._weight = 0
-        self._woken = self._gathering = False
-        self._blocked = 0
+        self._woken = self._urgent = False
+        self._taken_at = 0.0
         self._sent: list[Message] = []
         self._stored = 0
         """How many messages the runner has acknowledged."""
@@ -31,34 +34,29 @@ class Outbox:
                 self._changed.wait()
             self._waiting.append(message)
             self._weight += size + _MESSAGE_WEIGHT
-            if len(self._waiting) == 1:
+            self._urgent |= not isinstance(message, _CAN_WAIT) or self._weight > _MOST_BYTES
+            if len(self._waiting) == 1 or self._urgent:
                 self._changed.notify_all()
 
     def put_row(self, who: tuple[int, int], iteration: int, row: Metrics, seconds: float) -> None:
         """As `put` of a plain report, but it joins the reports just before it."""
         with self._changed:
-            last = self._waiting[-1] if self._waiting and self._weight <= _MOST_BYTES else None
+            last = self._waiting[-1] if self._waiting else None
             if type(last) is Streamed and last.lease == who[1] and last.first + len(last.rows) == iteration:
                 last.rows.append(row)
                 last.seconds.append(seconds)
                 self._weight += _METRIC_WEIGHT * len(row) + _MESSAGE_WEIGHT
+                if self._weight > _MOST_BYTES:
+                    self._urgent = True
+                    self._changed.notify_all()
+                    self._changed.wait_for(lambda: self._weight <= _MOST_BYTES)
             else:
                 self.put(Streamed(*who, iteration, [row], [seconds]), _METRIC_WEIGHT * len(row))
 
     def wait_until_stored(self) -> None:
         with self._changed:
             wanted = self._stored + len(self._sent) + len(self._waiting)
-            self._blocked += 1
-            self._changed.notify_all()
             self._changed.wait_for(lambda: self._stored >= wanted)
-            self._blocked -= 1
-
-    def gather(self, on: bool) -> None:
-        """While on, messages that nobody is waiting on are held for a moment, so that many short trials go as one."""
-        with self._changed:
-            if self._gathering != on:
-                self._gathering = on
-                self._changed.notify_all()
 
     def take(self, stored: int, timeout: float) -> list[Message]:
         """The messages after the first `stored`, waiting a while for there to be some."""
@@ -69,10 +67,13 @@ class Outbox:
             if not self._sent and stored == self._stored:
                 if not self._waiting and not self._woken:
                     self._changed.wait(timeout)
-                self._changed.wait_for(lambda: self._blocked or not self._gathering, min(timeout, _GATHER_SECONDS))
+                if self._waiting:
+                    rest = self._taken_at + _SPACING - time.monotonic()
+                    self._changed.wait_for(lambda: self._urgent, min(timeout, rest))
                 self._woken = False
                 if not self._sent and stored == self._stored:
                     self._sent, self._waiting, self._weight = self._waiting, [], 0
+                    self._urgent, self._taken_at = False, time.monotonic() if self._sent else self._taken_at
                     self._changed.notify_all()
             return self._sent
 

@@ -41,6 +41,7 @@ class World:
         ours = (str(context.folder.path), str(origin.scratch.parents[1]))
         self.watch = ReadWatch(str(self.cwd), ours, self.program.manifest["declared"])
         self.known_digests: dict[str, str | None] = dict.fromkeys(context.spec.program.fingerprints.get("data", ()))
+        self.checkpoint_cost: float | None = None
         self._paths = [os.path.normpath(context.cwd / path) for path in context.spec.program.paths]
         self._environments: dict[Request, dict[str, str]] = {}
 
