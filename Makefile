@@ -33,6 +33,7 @@ chaos: $(VENV)/.test
 	$(BIN)/python -m tests.support.chaos --kills $(KILLS) --minutes $(MINUTES)
 
 bench: $(VENV)/.test
+	$(BIN)/python -m compileall -q tune_magic
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.panel

@@ -1,9 +1,12 @@
 """`%%tune` and `%tune`."""
 
+import asyncio
 import builtins
+import importlib
 import keyword
 import sys
 import unicodedata
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
@@ -108,7 +111,16 @@ def _misplaced(line: str) -> None:
     raise DeclarationError("%%tune must be the very first line of its cell. Move what is above it, comments too.")
 
 
+def _import_ahead() -> None:
+    for module in ("notebook.compiler", "ui.display", "ui.widget"):
+        with suppress(Exception):  # The first cell meets it again, where it can be shown.
+            importlib.import_module(f"tune_magic.{module}")
+
+
 def register(shell: Any) -> None:
+    if hasattr(shell, "kernel"):
+        with suppress(RuntimeError):  # While the kernel is idle, and the user is still reading or typing.
+            asyncio.get_running_loop().call_later(0.1, _import_ahead)
     shell.register_magics(TuneMagics)
     # Below the first line, IPython reads `%%tune` as a line magic with this name.
     shell.register_magic_function(no_var_expand(_misplaced), "line", "%tune")
