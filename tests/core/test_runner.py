@@ -386,3 +386,17 @@ def test_a_stream_of_reports_has_the_effect_of_each_on_its_own():
 
     assert streamed.trials == one_by_one.trials
     assert [(*row[:3], row.timing[:2]) for row in streamed.changes.history] == [(*r[:3], r.timing[:2]) for r in stored]
+
+
+def test_brief_trials_are_handed_out_far_ahead_and_taken_back_when_one_is_slow():
+    bench = Bench(samples=200)
+    for trial in range(40):
+        bench.start(trial)
+        bench.end(trial)
+    assert len(bench.runner.ledger.leased) == 36
+
+    bench.start(40)
+    bench.wait(2)
+    bench.end(40)
+
+    assert bench.runner.ledger.leased == {41, 42, 43, 44}

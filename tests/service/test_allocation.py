@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tune_magic.core.resources import Request, lacking, place, total
 from tune_magic.service.allocation import allocate
-from tune_magic.service.ticket import busy_reason
+from tune_magic.service.waits import busy_reason
 
 
 def cpus(*amounts, strategy="PACK"):

@@ -38,8 +38,9 @@ def test_cheap_checkpoints_come_at_every_step():
 
 
 def test_a_cost_that_is_known_leaves_room_for_the_last_checkpoint():
-    assert simulate(1, 1, 60)[0] == [1, 38, 57]
-    assert simulate(1, 1, 60, known=1)[0] == [39, 58]
+    assert simulate(0.07, 0.04, 30)[0] == [1, 22]
+    assert simulate(0.07, 0.04, 30, known=0.04)[0] == [23]
+    assert simulate(1, 0.01, 3, known=30)[0] == [2, 3]
 
 
 def test_a_frequency_overrides_the_share():

@@ -225,7 +225,9 @@ def _finish(ledger: Ledger, trial: TrialRecord, cause: Cause, reason: str) -> No
         return
     ledger.set_awaits(trial, 0)
     ledger.move(trial, DONE, cause, reason)
-    ledger.brief_streak = ledger.brief_streak + 1 if trial.timing.total < _BRIEF_SECONDS else 0
+    # Its own clock stops at its last report, and ours includes the way here.
+    is_brief = trial.timing.total < _BRIEF_SECONDS and trial.elapsed < 10 * _BRIEF_SECONDS
+    ledger.brief_streak = ledger.brief_streak + 1 if is_brief else 0
     halting.require_objective(ledger, trial)
     judging.check_judged(ledger, trial)
     enforce_disk_budget(ledger)

@@ -117,7 +117,7 @@ def decode(data: Any) -> Any:
     if not isinstance(data, dict):
         return data
     if "$" not in data:
-        return {key: decode(item) for key, item in data.items()}
+        return {key: item if type(item) in SCALARS else decode(item) for key, item in data.items()}
     items = decode(data["of"])
     match data["$"]:
         case "tuple":

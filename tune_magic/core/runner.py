@@ -35,6 +35,7 @@ class TrialRunner:
         self._consulting = Consulting(self.ledger)
         self.run, self.trials = run, trials
         self._saved_elapsed = run.elapsed
+        self._ahead = 0
 
     def handle(self, event: ev.Event, now: float) -> None:
         ledger = self.ledger
@@ -170,7 +171,10 @@ class TrialRunner:
         if settings.resources is None:
             most += min(len(ledger.unplaceable), _MOST_UNPLACEABLE)  # Smaller trials may be behind these.
         else:  # The executor gives brief trials to its workers by the handful.
-            most += min(max(0, ledger.brief_streak - _LEAST_STREAK), _MOST_AHEAD)
+            ahead = min(max(0, ledger.brief_streak - _LEAST_STREAK), _MOST_AHEAD)
+            if self._ahead and not ahead:
+                self._take_back(len(ledger.leased) - most)
+            most, self._ahead = most + ahead, ahead
         most = min(most, settings.concurrency or most) - ledger.places_kept
         while ledger.queue and len(ledger.leased) < most:
             _, index = heapq.heappop(ledger.queue)
@@ -180,6 +184,13 @@ class TrialRunner:
             waiting = f"waiting its turn: the concurrency limit is {settings.concurrency}"
             if self.run.waiting != waiting:
                 self.run.waiting, ledger.changes.run = waiting, True
+
+    def _take_back(self, count: int) -> None:
+        """Trials have turned slow, and one that is added or resumed must not wait behind hundreds of them."""
+        ledger = self.ledger
+        for index in heapq.nlargest(max(0, count), ledger.leased & ledger.by_state[PENDING]):
+            ledger.release(self.trials[index], abort=True)
+            ledger.enqueue(self.trials[index])
 
     def _lease(self, trial: TrialRecord) -> None:
         ledger, run = self.ledger, self.run

@@ -210,11 +210,19 @@ class TrialRecord:
         data = {name: value for name, value in vars(self).items() if value != _NEW[name] and name != "checkpoints"}
         for name in data.keys() & _CODECS:
             data[name] = _CODECS[name][0](data[name])
+        if self.row and [*self.row.items()] == [*self.latest.items()]:  # As it mostly is.
+            data["row"] = None
         return data
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "TrialRecord":
-        return cls(**data | {name: _CODECS[name][1](data[name]) for name in data.keys() & _CODECS})
+        trial = cls(**data)
+        for name in data:
+            if name in _CODECS and data[name] is not None:
+                setattr(trial, name, _CODECS[name][1](data[name]))
+        if data.get("row", {}) is None:
+            trial.row = trial.latest
+        return trial
 
 
 def _as_it_is(value: Any) -> Any:

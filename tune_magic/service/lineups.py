@@ -19,8 +19,10 @@ def note_ending(job: Job, ticket: Ticket) -> None:
 
 
 def _is_simple(ticket: Ticket) -> bool:
-    start = ticket.start
-    return start.attempt == 1 and start.gate is None and not ticket.goes_alone
+    """A timeout would be laid to the last trial that we had heard of, which need not be the one that hangs."""
+    start, settings = ticket.start, ticket.start.spec.settings
+    timed = settings.trial_timeout or settings.stall_timeout
+    return start.attempt == 1 and start.gate is None and not ticket.goes_alone and not timed
 
 
 def take(head: Ticket, queue: dict[int, Ticket]) -> deque[Ticket]:

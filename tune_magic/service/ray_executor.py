@@ -77,7 +77,7 @@ class RayExecutor:
         """False if it is in no lineup. Otherwise it counts as swept once its worker has handed it back."""
         for worker in self._busy:
             for lined_up in worker.lineup:
-                if (lined_up.job, lined_up.start.lease) == (job, lease):
+                if (lined_up.job, lined_up.start.lease) == (job, lease) and not lined_up.recalled:
                     if not any(other.recalled for other in worker.lineup):
                         worker.send([Recall()], self._died)
                     lined_up.recalled = True
@@ -195,12 +195,8 @@ class RayExecutor:
         events: list[ev.AttemptEvent] = []
         for message in messages:
             if isinstance(message, Onward):
-                job, held = held.job, self._go_onward(worker, held)
+                held = self._go_onward(worker, held)
                 events.append(message.ended)
-                if held.recalled:  # Too late.
-                    self._post(Batch(job, events))
-                    self._retire(worker, lambda _: self._post(Swept(job)))  # noqa: B023
-                    return
                 assert worker.where
                 events.append(_started(held, worker.where))
             elif event := self._digest(worker, held, message):
@@ -208,7 +204,12 @@ class RayExecutor:
         if any(isinstance(event, ev.Reported | ev.Streamed | ev.Alive) for event in events):
             held.heard = time.monotonic()
         last = next((e for e in events if isinstance(e, ev.Ended | ev.Sized) and e.lease == held.start.lease), None)
-        if last is None:
+        if held.recalled and last:
+            self._post(Swept(held.job))
+        if held.recalled and not last:  # It had begun before the recall came.
+            self._post(Batch(held.job, events))
+            self._retire(worker, lambda _: self._post(Swept(held.job)))
+        elif last is None:
             if events:
                 self._post(Batch(held.job, events, lambda: self._later(lambda: self._poll(worker), 0)))
             else:
@@ -234,6 +235,8 @@ class RayExecutor:
         self._placed[following.job, following.start.lease] = self._placed.pop((ended.job, ended.start.lease))
         following.heard = following.began = time.monotonic()
         ended.job.brief_streak += 1
+        if ended.recalled:
+            self._post(Swept(ended.job))
         return following
 
     def _digest(self, worker: RemoteWorker, held: Ticket, message: Message) -> ev.AttemptEvent | None:
@@ -278,6 +281,9 @@ class RayExecutor:
 
     def _retire(self, worker: RemoteWorker, then: Callable[[bytes | None], None] | None = None) -> None:
         """End a worker and all that it started. `then` gets its last output, or None if its node is gone."""
+        suspects = list(worker.lineup)  # It may have gone on to any of them before we heard.
+        for suspect in suspects:
+            suspect.goes_alone = True
         held, where = self._vacate(worker), worker.where
         for group in (self._starting, self._idle):
             if worker in group:
@@ -289,7 +295,7 @@ class RayExecutor:
 
         def swept(output: bytes | None) -> None:
             worker.release()
-            if held and output:
+            if held and output and not suspects:
                 transfers.write_output(held.context, held.start.trial, output)
             if then:
                 then(output)
@@ -308,14 +314,12 @@ class RayExecutor:
             self._failed_to_start(worker.request, error)
             return
 
-        suspects = list(worker.lineup)  # It may have gone on to any of them before we heard.
-        for suspect in suspects:
-            suspect.goes_alone = True
+        in_lineup = bool(worker.lineup)
 
         def report(output: bytes | None) -> None:
             if held and (not self._embedded or cluster.embedded_is_alive()):  # Otherwise the runner is about to go.
                 outcome, reason, detail = remote_worker.diagnose(where, error, output)
-                if suspects and outcome is Outcome.CRASHED:
+                if in_lineup and outcome is Outcome.CRASHED:
                     outcome, reason, detail = Outcome.YIELDED, "its process died in a row of short trials", None
                 self._post(Batch(held.job, [ev.Ended(*held.who, outcome, reason, detail)]))
 
@@ -371,7 +375,7 @@ class RayExecutor:
     def _explain_waits(self, slow: bool) -> None:
         idle = total(worker.request.required_resources for worker in self._idle)
         for job, queue in self._queues.items():
-            tickets = self._eligible(queue) if queue and job.brief_streak else queue.values()
+            tickets = self._eligible(queue) if queue and job.context.spec.settings.resources else queue.values()
             if events := waits.explain(tickets, self._last, self.survey, idle, self._embedded, slow):
                 self._post(Batch(job, events))
 

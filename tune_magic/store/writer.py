@@ -117,6 +117,9 @@ class Writer:
                 if self._connection.in_transaction:
                     self._connection.execute("ROLLBACK")
             with suppress(files.Damaged):
+                for run, _, changes in commits:
+                    for index in changes.discarded:  # It may have begun unheard, and its id will be used again.
+                        files.remove(self.folder.inside(f"runs/{run.number}/{index}"))
                 for saved in deleted:
                     files.remove(self.folder.inside(saved.path))
                 self._delete_unused_parts({digest for saved in deleted for digest in saved.parts})

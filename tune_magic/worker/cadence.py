@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 SHARE = 0.05
 _FIRST_GUESS = 0.001
+_MOST_INHERITED = 0.05
+"""This trial's model may be far smaller than the last one's, and must not go long without a checkpoint."""
 
 
 class Cadence:
@@ -15,8 +17,8 @@ class Cadence:
         """With the `cost` of an earlier trial's checkpoint, the one at the end is counted from the start."""
         self._clock = clock
         self._began = clock()
-        self._spent = cost or 0.0
-        self.cost = cost
+        self.cost = cost and min(cost, _MOST_INHERITED)
+        self._spent = self.cost or 0.0
 
     def due(self, iteration: int, frequency: int | None) -> bool:
         if frequency is not None:

@@ -99,13 +99,13 @@ class Host:
     def poll(self, stored: int) -> list[Message]:
         """What has happened since the first `stored` messages, which the runner has dealt with."""
         while True:
-            messages = self._outbox.take(stored, _OUTPUT_EVERY if self._busy else _IDLE_POLL)
-            self._forward_output()
+            self._outbox.await_batch(stored, _OUTPUT_EVERY if self._busy else _IDLE_POLL)
+            self._forward_output()  # At the last moment: in its file it survives a crash, and in the outbox not.
             if self._lineup and time.monotonic() > self._lineup_until:
                 with self._ordering:
                     self._return_lineup()
-            if messages or not self._busy:
-                return messages or self._outbox.take(stored, 0)
+            if (messages := self._outbox.take(stored)) or not self._busy:
+                return messages
 
     def _return_lineup(self) -> None:
         if self._lineup:

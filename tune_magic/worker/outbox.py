@@ -58,8 +58,8 @@ class Outbox:
             wanted = self._stored + len(self._sent) + len(self._waiting)
             self._changed.wait_for(lambda: self._stored >= wanted)
 
-    def take(self, stored: int, timeout: float) -> list[Message]:
-        """The messages after the first `stored`, waiting a while for there to be some."""
+    def await_batch(self, stored: int, timeout: float) -> None:
+        """Note that the first `stored` messages are dealt with, and wait a while for more to be due."""
         with self._changed:
             if stored > self._stored:
                 self._stored, self._sent = stored, []
@@ -68,13 +68,16 @@ class Outbox:
                 if not self._waiting and not self._woken:
                     self._changed.wait(timeout)
                 if self._waiting:
-                    rest = self._taken_at + _SPACING - time.monotonic()
-                    self._changed.wait_for(lambda: self._urgent, min(timeout, rest))
+                    self._changed.wait_for(lambda: self._urgent, self._taken_at + _SPACING - time.monotonic())
                 self._woken = False
-                if not self._sent and stored == self._stored:
-                    self._sent, self._waiting, self._weight = self._waiting, [], 0
-                    self._urgent, self._taken_at = False, time.monotonic() if self._sent else self._taken_at
-                    self._changed.notify_all()
+
+    def take(self, stored: int) -> list[Message]:
+        """The messages after the first `stored`."""
+        with self._changed:
+            if not self._sent and stored == self._stored and self._waiting:
+                self._sent, self._waiting, self._weight = self._waiting, [], 0
+                self._urgent, self._taken_at = False, time.monotonic()
+                self._changed.notify_all()
             return self._sent
 
     def wake(self) -> None:
