@@ -68,6 +68,7 @@ def delete_files_before_the_commit(patch):
     patch.setattr(Writer, "commit", hasty)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "plant",
     [

@@ -24,7 +24,7 @@ class Scribe:
 
     def __init__(self, path, **options):
         path.mkdir(parents=True)
-        self.now, self.handle = 0.0, Handle(Folder(path), 1)
+        self.now, self.handle, self.open = 0.0, Handle(Folder(path), 1), True
         self.hosted = Hosted(Writer(Folder(path), "test"), Idle(), Idle(), lambda: self.now)
         self.hosted.writer.tables.query("PRAGMA synchronous = OFF")
         self.live = self.hosted.create(make_run(**options), "test", {})
@@ -37,6 +37,8 @@ class Scribe:
         who = trial, self.trials[trial].lease
         self.hosted.handle(self.live.job, [kind(*who, *arguments) for kind, *arguments in events])
         self.hosted.commit()
+        if self.live.runner.run.state == "DONE":  # As a runner would. Readers wait for that.
+            self.close()
 
     def play(self, trial, rows, outcome=Outcome.FINISHED, node="node"):
         """With no `outcome`, the trial goes on running."""
@@ -46,4 +48,6 @@ class Scribe:
             self.tell(trial, (ev.Ended, outcome, f"it {outcome.value}", "The line\n\nThe traceback"))
 
     def close(self):
-        self.hosted.close()
+        if self.open:
+            self.open = False
+            self.hosted.close()

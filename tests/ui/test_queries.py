@@ -98,7 +98,6 @@ def test_with_no_runner_the_filter_and_the_charts_show_nothing_running(mixed):
     assert (ids(mixed, states=["RUNNING"]), ids(mixed, states=["PENDING"])) == ([], [23, 24])
     assert read(mixed, chart="timeline")["chart"]["bars"][-1]["ending"] == "FAULT"
     assert read(mixed, chart="progress")["chart"]["dots"][-1]["state"] == "PENDING"
-    mixed.hosted.writer.lock.release = lambda: None
 
 
 def test_a_trial_opens_to_its_story(mixed):
@@ -213,7 +212,6 @@ def test_saved_html_and_plots_have_curves_and_the_users_text_stays_text(scribe):
         experiment.plot("importance")
     with pytest.raises(tune.TuneError, match="No trial has reported a number named loss"):
         experiment.plot(metric="loss")
-    run.close = lambda: None
 
 
 def test_exported_csv_cannot_start_a_formula(scribe, tmp_path):

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from tests.support.lab import jupyter_lab
 from tests.ui.stage import ROOT
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 SILENCE = "the kernel is busy or was restarted"
 KERNEL_TIMEOUT_MS = 30_000
