@@ -35,6 +35,7 @@ chaos: $(VENV)/.test
 bench: $(VENV)/.test
 	$(BIN)/python -m compileall -q tune_magic
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed.paired
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.panel
 
