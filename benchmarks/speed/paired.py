@@ -1,6 +1,6 @@
 """The digits trials, ours and in two plain processes by turns: `python -m benchmarks.speed.paired`.
 
-A virtual machine's speed can drift by a third within a minute. Turns that follow each other at once suffer less from that.
+A virtual machine's speed can drift by a third within a minute. Turns that follow at once suffer less.
 """
 
 import contextlib
