@@ -40,8 +40,7 @@ class Handle:
         return routing.send(self.folder, target, order, move)
 
     def log(self, trial: int | None) -> str:
-        folder = self.folder
-        return logs.read(folder.inside(str(folder.log(self.run, trial).relative_to(folder.path))))
+        return logs.read(self.folder.checked_log(self.run, trial))
 
     def blob(self, digest: str) -> Path:
         return files.verify(self.folder.blob(digest), digest)

@@ -21,3 +21,8 @@ def digest(chunks: Iterable[Any]) -> str:
 
 def digest_text(text: str) -> str:
     return digest([text.encode(errors="surrogatepass")])
+
+
+def seed_from(text: str) -> int:
+    """32 bits, which is the most that NumPy's global generator takes."""
+    return int(digest_text(text)[:8], 16)

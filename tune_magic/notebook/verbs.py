@@ -14,9 +14,8 @@ from tune_magic.core.run import Hold, RunState
 from tune_magic.core.trial import FAILED, PENDING, REVIVABLE, RUNNING, UNFINISHED
 from tune_magic.store.layout import store_path
 from tune_magic.ui import display
-from tune_magic.ui.sources import StoreSource
+from tune_magic.ui.sources import PAST, StoreSource
 
-_PAST = {"pause": "Paused", "resume": "Resumed", "kill": "Killed", "retry": "Retried"}
 _APPLIES_TO = {"pause": {PENDING, RUNNING}, "resume": REVIVABLE, "kill": UNFINISHED, "retry": {FAILED}}
 _MOST_LOGS = 20
 _LOG_TAIL = 20
@@ -81,7 +80,7 @@ def _control(verb: str, experiment: Experiment, chosen: list[Trial], move: bool)
         if running():
             print(f"Pausing {which}{run}. A trial stops at the end of its step; %tune kill stops it now.")
             return
-    print(f"{_PAST[verb]} {which}{run}.")
+    print(f"{PAST[verb]} {which}{run}.")
     if verb in ("resume", "retry"):
         display.show_experiment(experiment._handle)
 

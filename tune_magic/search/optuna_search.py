@@ -9,7 +9,7 @@ import optuna
 from optuna import samplers
 from optuna.trial import TrialState as Theirs
 
-from tune_magic.core.digests import digest_text
+from tune_magic.core.digests import seed_from
 from tune_magic.core.ranking import cost
 from tune_magic.core.sampling import sample
 from tune_magic.core.space import Draw, identity
@@ -153,7 +153,7 @@ class OptunaSearch:
         return draw
 
     def _named(self, trial_id: int) -> samplers.BaseSampler:
-        run_seed, seed = (int(digest_text(f"{self._settings.seed}/{key}")[:8], 16) for key in ("run", trial_id))
+        run_seed, seed = (seed_from(f"{self._settings.seed}/{key}") for key in ("run", trial_id))
         match self._settings.search:
             case "tpe":
                 return samplers.TPESampler(seed=seed, constant_liar=True)

@@ -19,7 +19,7 @@ from tune_magic.server.discovery import Discovery
 from tune_magic.server.root import OutOfReach, Root, check_log
 from tune_magic.store.layout import Folder, experiment_names
 from tune_magic.store.reader import view_run
-from tune_magic.ui.snapshot import summary_of
+from tune_magic.ui.snapshot import summary_of, unreadable
 from tune_magic.ui.sources import ExperimentSource
 from tune_magic.ui.stamp import Stamp, stamp_of
 from tune_magic.ui.view import Query, Summary, View
@@ -136,16 +136,5 @@ class Catalogue:
         return {"store": self.root.relative(store), "summary": summary, "running": running, "disk_full": disk_full}
 
     def _unreadable(self, store: Path, name: str, error: Exception) -> Entry:
-        summary: Summary = {
-            "name": name,
-            "run": 0,
-            "state": "UNREADABLE",
-            "reason": str(error),
-            "total": 0,
-            "counts": {},
-            "metric": None,
-            "mode": None,
-            "best": None,
-            "actions": [],
-        }
+        summary = unreadable(name, error)
         return {"store": self.root.relative(store), "summary": summary, "running": 0, "disk_full": False}

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from tune_magic.core.advice import DeskFailed, Role
 from tune_magic.core.resources import NO_RESOURCES
+from tune_magic.service import transfers
 from tune_magic.service.executor import Batch, Job
-from tune_magic.store import logs
 from tune_magic.worker import environment
 from tune_magic.worker.desks.messages import Errand
 
@@ -81,14 +81,12 @@ class _Line:
                 self._post(Batch(self._job, [answer]))
 
     def _log(self) -> None:
-        context, output = self._context, self._process.stdout
+        output = self._process.stdout
         assert output
         with output:
             while data := os.read(output.fileno(), 1 << 16):
                 self._last_words = (self._last_words + data)[-3000:]
-                if context.staging.is_dir():  # Otherwise the folder is no longer ours.
-                    with suppress(OSError):
-                        logs.append(context.folder.log(context.run, None), data)
+                transfers.write_output(self._context, None, data)
 
     def close(self) -> None:
         """An idle desk ends by itself, and closes its files. Then, or soon, whatever it started goes too."""

@@ -28,7 +28,7 @@ def carry_out(message: Output | Fetch | Upload, held: Ticket, reply: Callable[[C
     return None
 
 
-def write_output(context: Context, trial: int, data: bytes) -> None:
+def write_output(context: Context, trial: int | None, data: bytes) -> None:
     if data and context.staging.is_dir():  # Otherwise the folder is no longer ours.
         with suppress(OSError):  # A full disk pauses the run through its database and checkpoints.
             logs.append(context.folder.log(context.run, trial), data)

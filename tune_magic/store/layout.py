@@ -66,6 +66,10 @@ class Folder:
         """A trial's, or that of the run's searcher, scheduler and callbacks."""
         return (self.path / "runs" / str(run) if trial is None else self.trial(run, trial)) / "log.txt"
 
+    def checked_log(self, run: int, trial: int | None) -> Path:
+        """For reading: refused if a link leads it out of the folder."""
+        return self.inside(str(self.log(run, trial).relative_to(self.path)))
+
     def inside(self, relative: str) -> Path:
         """The place for a stored path. A folder from someone else must not point outside itself."""
         path = self.path / relative

@@ -63,7 +63,7 @@ def detail(view: RunView, index: int) -> TrialDetail | None:
         return None
     (trial,), spec, folder = found, view.record.spec, view.tables.folder
     best = best_checkpoint(trial.checkpoints, spec.settings)
-    log = folder.inside(str(folder.log(view.record.number, index).relative_to(folder.path)))
+    log = folder.checked_log(view.record.number, index)
     return {
         "row": row(trial, spec, list(trial.latest)[:_MOST_IN_DETAIL]),
         "source": source(trial, spec),

@@ -24,18 +24,22 @@ def summary_of(folder: Folder) -> Summary:
         with view_run(folder) as view:
             return summary(view)
     except (TuneError, OSError) as error:
-        return {
-            "name": folder.name,
-            "run": 0,
-            "state": "UNREADABLE",
-            "reason": str(error),
-            "total": 0,
-            "counts": {},
-            "metric": None,
-            "mode": None,
-            "best": None,
-            "actions": [],
-        }
+        return unreadable(folder.name, error)
+
+
+def unreadable(name: str, error: Exception) -> Summary:
+    return {
+        "name": name,
+        "run": 0,
+        "state": "UNREADABLE",
+        "reason": str(error),
+        "total": 0,
+        "counts": {},
+        "metric": None,
+        "mode": None,
+        "best": None,
+        "actions": [],
+    }
 
 
 def summary(view: RunView) -> Summary:

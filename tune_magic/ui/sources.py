@@ -18,7 +18,7 @@ from tune_magic.ui.rows import actions_of
 from tune_magic.ui.snapshot import snapshot, summary_of
 from tune_magic.ui.view import Chart, Command, Listing, Query, Snapshot
 
-_PAST = {"pause": "Paused", "resume": "Resumed", "kill": "Killed", "retry": "Retried"}
+PAST = {"pause": "Paused", "resume": "Resumed", "kill": "Killed", "retry": "Retried"}
 _QUICK = 0.05
 _REST = 8
 """A chart that is not quick to make is kept for this many times as long as it took."""
@@ -83,7 +83,7 @@ class ExperimentSource:
         handle.command(action, trials=chosen)
         whole = "the failed trials" if action == "retry" else "the experiment"
         what = whole if not chosen else f"trial {chosen[0]}" if len(chosen) == 1 else plural(len(chosen), "trial")
-        return f"{_PAST[action]} {what}."
+        return f"{PAST[action]} {what}."
 
 
 def _extend(handle: Handle, command: Command) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tune_magic.core import events as ev
-from tune_magic.core.digests import digest_text
+from tune_magic.core.digests import seed_from
 from tune_magic.core.events import Outcome
 from tune_magic.core.resources import DEFAULT_REQUEST, NO_RESOURCES, to_request
 from tune_magic.store import files
@@ -70,7 +70,7 @@ def _run(session: Session, world: World, scratch: Path) -> ev.AttemptEvent:
     assignment, spec, namespace = session.assignment, world.context.spec, session.namespace
 
     def seed_for(purpose: str) -> int:
-        return int(digest_text(f"{spec.settings.seed}/{assignment.trial}/{purpose}")[:8], 16)
+        return seed_from(f"{spec.settings.seed}/{assignment.trial}/{purpose}")
 
     generators.seed(seed_for("<modules>"))
     entry = world.program.load(namespace)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tune_magic.core import points, results
 from tune_magic.core.advice import Advised, Brief, Consult, Role
-from tune_magic.core.digests import digest_text
+from tune_magic.core.digests import seed_from
 from tune_magic.core.distributions import Distribution
 from tune_magic.core.errors import TuneError
 from tune_magic.core.extensions import Callback, Policy, Scheduler, Searcher, TrialInfo
@@ -91,7 +91,7 @@ class Desk:
 
     def _seed(self, occasion: object) -> None:
         """So that a policy that uses the global generators does the same with and without a crash."""
-        generators.seed(int(digest_text(f"{self._spec.settings.seed}/desk/{occasion}")[:8], 16))
+        generators.seed(seed_from(f"{self._spec.settings.seed}/desk/{occasion}"))
 
     def answer(self, errand: Errand) -> Advised:
         consult = errand.consult

@@ -11,7 +11,7 @@ from typing import Any
 
 import ray
 
-from tune_magic.core.digests import digest_text
+from tune_magic.core.digests import seed_from
 from tune_magic.core.errors import WorkerError
 from tune_magic.core.quantities import show_duration
 from tune_magic.core.resources import Request
@@ -201,7 +201,7 @@ class Fleet:
         session = self._berth.session
         resumed_at = session.assignment.checkpoint.iteration if session.assignment.checkpoint else 0
         who = session.orders.settings.seed, session.assignment.trial, resumed_at, self._ordinal, seat.index
-        return int(digest_text(repr((*who, seat.restarts)))[:8], 16)
+        return seed_from(repr((*who, seat.restarts)))
 
     def _surroundings(self) -> Surroundings:
         world = self._berth.world
