@@ -129,3 +129,28 @@ def test_tensors_keep_their_gradients_their_ties_and_their_shared_memory(copy):
     assert weight.grad.tolist() == [[1, 1], [1, 1]]
     assert weight[1].tolist() == [5, 5]
     assert [tensor.sum().item() for tensor in others] == [0, 2, 2, 4 << 20]
+
+
+def defined_in_a_notebook(source):
+    namespace = {"__name__": "__main__"}
+    exec(f"from typing import *\n{source}", namespace)
+    return namespace["x"]
+
+
+def test_a_function_that_is_annotated_with_a_parameter_specification_travels(copy):
+    source = "P = ParamSpec('P')\ndef x(f: Callable[P, int], *a: P.args, **k: P.kwargs): return f(*a, **k)"
+
+    (call,) = copy(call=defined_in_a_notebook(source))
+
+    assert call(max, 1, 2) == 2
+    assert repr(call.__annotations__["a"]) == "P.args"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs the type statement")
+def test_type_aliases_and_type_parameters_travel_again_and_again(copy):
+    source = "type Tree[T] = T | list[Tree[T]]\nclass x[**P, *Ts]:\n def size(self, tree: Tree[int]): return len(tree)"
+
+    (cls,) = copy(cls=copy(cls=defined_in_a_notebook(source))[0])
+
+    assert cls().size([1, [2]]) == 2
+    assert repr(cls.size.__annotations__["tree"].__origin__.__value__) == "typing.Union[T, list[Tree[T]]]"

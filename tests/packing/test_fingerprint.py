@@ -26,6 +26,14 @@ def fingerprint_of(source):
         ("x = np.eye(4)[::2, ::2]", "x = np.eye(4)[::2, 1::2]"),
         ("x = pd.DataFrame({'a': ['p', 'q']})", "x = pd.DataFrame({'a': ['p', 'r']})"),
         ("def x(): return 1", "def x(): return 2"),
+        ("def x(a, b): return a - b", "def x(a, b): return b - a"),
+        ("def x(a): return 1 if a else 2", "def x(a): return 1 if not a else 2"),
+        ("def x(a): return 1 if a is None else 2", "def x(a): return 1 if a is not None else 2"),
+        ("def x(a):\n for i in a:\n  if i: break\n  f()", "def x(a):\n for i in a:\n  if i: continue\n  f()"),
+        ("def x(a):\n if a:\n  f()\n  g()", "def x(a):\n if a:\n  f()\n g()"),
+        ("def x():\n try: f()\n except: return 1", "def x():\n try: f()\n except: return 2"),
+        ("def x():\n f()\n try: g()\n except: pass", "def x():\n try: f(); g()\n except: pass"),
+        ("def x():\n while True: pass", "def x(): pass"),
         ("def x(a=1): pass", "def x(a=2): pass"),
         ("def x(*, a=1, b): pass", "def x(*, a, b=1): pass"),
         ("x = (lambda n: lambda: n)(1)", "x = (lambda n: lambda: n)(2)"),
@@ -41,6 +49,10 @@ def test_a_change_shows(one, other):
     ("one", "other"),
     [
         ("def x(a): return a + 1", "\n\ndef x(a):\n    # Why.\n    return (a +\n 1)"),
+        ("def x(a, b): return f(a, b)", "def x(a, b): return f(\n a,\n b,\n)"),
+        ("def x(a): b, c = a; return b", "def x(a):\n (b,\n c) = a\n return b"),
+        ("def x(a): return [i for i in a if i]", "def x(a): return [\n i\n for i in a\n if i\n]"),
+        ("def x():\n class C: pass", "\n\ndef x():\n\n class C: pass"),
         ("x = {1, 9, 17}", "x = {17, 9, 1}"),
         ("x = ['ab', 'ab']", "x = ['ab', ''.join('ab')]"),
         ("x = np.eye(4)[::2, ::2]", "x = np.eye(2)"),
@@ -48,6 +60,13 @@ def test_a_change_shows(one, other):
 )
 def test_layout_and_identity_do_not_show(one, other):
     assert fingerprint_of(one) == fingerprint_of(other)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs the type statement")
+def test_a_type_alias_counts_by_its_value():
+    tree = "type x = list[x] | int"
+
+    assert fingerprint_of(tree) == fingerprint_of(tree) != fingerprint_of("type x = list[x] | str")
 
 
 def test_it_is_the_same_in_every_process():

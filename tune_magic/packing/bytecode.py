@@ -1,12 +1,18 @@
 """What compiled code refers to, and what it does, whatever its layout and comments."""
 
 import dis
+import re
 from collections.abc import Iterator
+from itertools import zip_longest
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
-_LAYOUT = {"NOP", "EXTENDED_ARG"}
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
+_LEAD_ON = {"NOP", "EXTENDED_ARG", "JUMP", "JUMP_NO_INTERRUPT"}
+_ENDS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"}
+_OPPOSITES = {"POP_JUMP_IF_FALSE": "POP_JUMP_IF_TRUE", "POP_JUMP_IF_NOT_NONE": "POP_JUMP_IF_NONE"}
+_FUSED = re.compile("(LOAD_FAST|STORE_FAST)_(LOAD_FAST|STORE_FAST)")
+"""Python 3.13 makes one instruction of two, but only if they are on one line."""
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -49,32 +55,71 @@ def imports(code: CodeType) -> set[str]:
 
 
 def meaning(code: CodeType) -> list[Any]:
-    """`code` as nested plain values, with no file name, line number or instruction that only marks a line."""
-    everything = list(dis.get_instructions(code))
-    position = {}
-    kept: list[dis.Instruction] = []
-    for instruction in everything:
-        position[instruction.offset] = len(kept)
-        if instruction.opname not in _LAYOUT:
-            kept.append(instruction)
+    """`code` as nested plain values, with no file name, no line number, and nothing that its line breaks decide.
+
+    The compiler places jumps by the lines, so this is the graph of the steps, in the order in which a walk meets them.
+    """
+    graph = _graph(code)
+    order = [_landing(graph, 0)]
+    numbers = {order[0]: 0}
     steps = []
-    previous = None
-    for instruction in reversed(kept):
-        argument = instruction.argval
-        if instruction.opcode in _JUMPS:
-            argument = position[argument]
-        elif instruction.opcode in dis.hasconst and instruction.arg is not None:
-            argument = code.co_consts[instruction.arg]
-        if isinstance(argument, CodeType):
-            argument = meaning(argument)
-        elif previous is not None and previous.argval == "__firstlineno__":
-            argument = None
-        steps.append((instruction.opname, argument))
-        previous = instruction
-    handlers = [
-        (position.get(entry.start), position.get(entry.end), position[entry.target])
-        for entry in dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
-    ]
+    for offset in order:
+        step = graph[offset]
+        following = [_landing(graph, target) for target in step.following]
+        for target in following:
+            if target not in numbers:
+                numbers[target] = len(order)
+                order.append(target)
+        steps.append((step.operation, step.argument, [numbers[target] for target in following]))
     arguments = code.co_argcount + code.co_kwonlyargcount
     shape = code.co_posonlyargcount, code.co_argcount, code.co_varnames[:arguments], code.co_flags & 0x3AC
-    return [shape, steps, handlers]
+    return [shape, steps]
+
+
+class _Step(NamedTuple):
+    operation: str
+    """Empty if it only leads on."""
+    argument: Any
+    following: list[int]
+    """The offsets of what may come next: the usual way, by a jump, and on an exception."""
+
+
+def _graph(code: CodeType) -> dict[int, _Step]:
+    handlers = {
+        offset: [entry.target]
+        for entry in dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+        for offset in range(entry.start, entry.end, 2)
+    }
+    graph = {}
+    instructions = list(dis.get_instructions(code))
+    for instruction, after in zip_longest(instructions, instructions[1:]):
+        offset, operation, argument = instruction.offset, instruction.opname, instruction.argval
+        following = [] if after is None or operation in _ENDS else [after.offset]
+        if instruction.opcode in _JUMPS:
+            following, argument = [*following, argument], None
+            operation = re.sub("_FORWARD|_BACKWARD", "", operation)
+        elif after and (after.opname, after.argval) == ("STORE_NAME", "__firstlineno__"):
+            argument = None
+        elif instruction.opcode in dis.hasconst:
+            argument = code.co_consts[instruction.arg]
+            argument = meaning(argument) if isinstance(argument, CodeType) else argument
+        if operation in _OPPOSITES:
+            operation, following = _OPPOSITES[operation], following[::-1]
+        handler = handlers.get(offset, [])
+        if operation in _LEAD_ON:
+            graph[offset] = _Step("", None, following[-1:])
+        elif halves := _FUSED.fullmatch(operation):
+            graph[offset] = _Step(halves[1], argument[0], [offset + 1, *handler])
+            graph[offset + 1] = _Step(halves[2], argument[1], following + handler)
+        else:
+            graph[offset] = _Step(operation, argument, following + handler)
+    return graph
+
+
+def _landing(graph: dict[int, _Step], offset: int) -> int:
+    """The first step from here that does something, unless this is an empty loop."""
+    passed = set()
+    while not graph[offset].operation and offset not in passed:
+        passed.add(offset)
+        offset = graph[offset].following[0]
+    return offset

@@ -9,6 +9,7 @@ import pickle
 import random
 import sys
 import types
+import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +23,9 @@ from tune_magic.packing.views import Views
 _NAMESPACE = type("Namespace", (), {})()
 _CACHED = type(functools.cache(len))
 _DICT_VIEWS = {type(getattr({}, method)()): method for method in ("keys", "values", "items")}
+_TYPE_ALIAS = getattr(typing, "TypeAliasType", None)
+_STARS = {typing.TypeVar: "", typing.TypeVarTuple: "*", typing.ParamSpec: "**"}
+_PARTS_OF_A_SPEC = {typing.ParamSpecArgs: "args", typing.ParamSpecKwargs: "kwargs"}
 _RAY_HANDLES = {"ObjectRef", "ActorHandle", "PlacementGroup", "ClientObjectRef", "ClientActorHandle"}
 
 
@@ -71,6 +75,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return rebuild.code, (marshal.dumps(value), tuple(sys.version_info[:2]))
         if issubclass(kind, type):
             return self._reduce_class(value)
+        # These three would be stored by name, and no worker has the notebook's names.
+        if kind is _TYPE_ALIAS and value.__module__ == "__main__":
+            return _reduce_type_alias(value)
+        if kind in (typing.ParamSpec, typing.TypeVarTuple):
+            return kind, (value.__name__,)
+        if kind in _PARTS_OF_A_SPEC:
+            return getattr, (value.__origin__, _PARTS_OF_A_SPEC[kind])
         if kind in _DICT_VIEWS:  # cloudpickle would store a copy, which no longer follows its dictionary.
             return getattr(dict, _DICT_VIEWS[kind]), tuple(gc.get_referents(value))
         if kind is _CACHED and value.__module__ == "__main__":
@@ -112,6 +123,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # With its tracking id, a warm worker would hand one trial the class that another had changed.
         make, (*args, _, extra), *rest = reduced
         return make, (*args, None, extra), *rest
+
+
+def _reduce_type_alias(alias: Any) -> Any:
+    """What a `type` statement made. Its value follows it, as that may mention the alias."""
+    parameters = ", ".join(_STARS[type(parameter)] + parameter.__name__ for parameter in alias.__type_params__)
+    box: list[Any] = []
+    arguments = alias.__name__, parameters, box
+    return rebuild.type_alias, arguments, (box, alias.__value__), None, None, rebuild.fill_type_alias
 
 
 def _reduce_forwarder(value: Any) -> Any:

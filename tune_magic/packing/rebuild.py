@@ -83,6 +83,18 @@ def cached(function: Callable[..., Any], maxsize: int | None, typed: bool) -> An
     return functools.lru_cache(maxsize, typed)(function)
 
 
+def type_alias(name: str, parameters: str, box: list[Any]) -> Any:
+    """Only the statement makes an alias whose value can come later."""
+    scope = {"__name__": "__main__", "__box__": box}
+    exec(f"type {name}{parameters and f'[{parameters}]'} = __box__[0]", scope)
+    return scope[name]
+
+
+def fill_type_alias(_alias: Any, state: tuple[list[Any], Any]) -> None:
+    box, value = state
+    box.append(value)
+
+
 def array_view(
     root: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, writeable: bool
 ) -> Any:
