@@ -3,10 +3,11 @@ VENV ?= .venv
 SCHEDULES ?= 1000
 KILLS ?= 100
 MINUTES ?= 30
+FROM ?= wheel or sdist or git
 BIN := $(VENV)/bin
 SHIPPED := $(CURDIR)/labextension/shipped
 
-.PHONY: lab test test-slow test-torch test-rllib simulate chaos bench bench-search lint panel widget notebooks
+.PHONY: lab test test-slow test-torch test-rllib test-install simulate chaos bench bench-search lint panel widget notebooks
 
 # An editable install holds a copy of the extension, which a rebuild leaves stale. These paths come before it.
 lab: $(VENV)/.tutorials
@@ -15,7 +16,7 @@ lab: $(VENV)/.tutorials
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS) notebooks/01_quickstart.ipynb
 
 test: $(VENV)/.test
-	$(BIN)/pytest -m "not (slow or torch or rllib)"
+	$(BIN)/pytest -m "not (slow or torch or rllib or install)"
 
 test-slow: $(VENV)/.test
 	$(BIN)/pytest -m slow
@@ -25,6 +26,9 @@ test-torch: $(VENV)/.test $(VENV)/.test-torch
 
 test-rllib: $(VENV)/.test $(VENV)/.test-rllib
 	$(BIN)/pytest -m rllib
+
+test-install: $(VENV)/.test
+	$(BIN)/pytest -m install -k "$(FROM)" tests/install
 
 simulate: $(VENV)/.test
 	$(BIN)/python -m tests.support.simulation $(SCHEDULES)
@@ -59,7 +63,7 @@ notebooks: $(VENV)/.test $(VENV)/.test-torch
 	$(BIN)/python notebooks/refresh.py notebooks/*.ipynb
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tune_magic needs Python 3.11 or newer. Try: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("tune_magic needs Python 3.11, 3.12 or 3.13. Try: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 
 # One stamp for each extra in pyproject.toml.

@@ -93,21 +93,27 @@ class Lab:
 
 
 @contextmanager
-def jupyter_lab(root: Path, env: dict[str, str], *options: str, extension: bool = False) -> Iterator[Lab]:
+def jupyter_lab(
+    root: Path, env: dict[str, str], *options: str, extension: bool = False, python: Path | None = None
+) -> Iterator[Lab]:
     """Serves `root`, with `env` added to the environment of the server and its kernels. It serves Notebook 7 too.
 
     Our extension is disabled unless asked for, and is then this checkout's, whatever copy of it is installed.
+    With `python`, that environment's JupyterLab runs instead, with whatever is installed there.
     Leaving ends the server and its kernels. What a kernel started and detached is the caller's to end.
     """
     with tempfile.TemporaryDirectory(prefix="lab-") as folder:
         private = Path(folder)
         token = secrets.token_hex(16)
         log = private / "server.log"
+        folders = _private_folders(private, extension or python is not None)
+        if python is None:
+            folders |= {"JUPYTER_PATH": str(_SHIPPED), "JUPYTER_CONFIG_PATH": f"{private}/config{os.pathsep}{_SHIPPED}"}
         with log.open("wb") as output:
             server = subprocess.Popen(
-                [*_command(root), *options],
+                [python or sys.executable, *_arguments(root), *options],
                 cwd=root,
-                env={**os.environ, **env, **_private_folders(private, extension), "JUPYTER_TOKEN": token},
+                env={**os.environ, **env, **folders, "JUPYTER_TOKEN": token},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
@@ -118,9 +124,9 @@ def jupyter_lab(root: Path, env: dict[str, str], *options: str, extension: bool 
             _end(server)
 
 
-def _command(root: Path) -> list[str]:
+def _arguments(root: Path) -> list[str]:
     return [
-        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"),
+        *("-m", "jupyterlab", "--no-browser", "--allow-root"),
         f"--ServerApp.root_dir={root}",
         "--ServerApp.ip=127.0.0.1",
         "--ServerApp.port=0",
@@ -142,8 +148,6 @@ def _private_folders(private: Path, extension: bool) -> dict[str, str]:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(values))
     return {
-        "JUPYTER_PATH": str(_SHIPPED),
-        "JUPYTER_CONFIG_PATH": os.pathsep.join([str(private / "config"), str(_SHIPPED)]),
         "JUPYTER_CONFIG_DIR": str(private / "config"),
         "JUPYTER_DATA_DIR": str(private / "data"),
         "JUPYTER_RUNTIME_DIR": str(private / "runtime"),

@@ -51,3 +51,14 @@ def test_the_bundles_hold_no_path_of_the_machine_that_built_them():
 def test_the_lock_file_names_no_registry():
     packages = json.loads((SOURCES / "package-lock.json").read_text(encoding="utf-8"))["packages"]
     assert [name for name, package in packages.items() if "resolved" in package] == []
+
+
+def test_every_bundled_package_has_its_licence_in_the_notices():
+    notices = " ".join((ROOT / "THIRD-PARTY-NOTICES").read_text(encoding="utf-8").split())
+    locked = json.loads((SOURCES / "package-lock.json").read_text(encoding="utf-8"))["packages"]
+    listed = json.loads((EXTENSION / "static" / "third-party-licenses.json").read_text(encoding="utf-8"))["packages"]
+    names = [path.removeprefix("node_modules/") for path, package in locked.items() if path and not package.get("dev")]
+
+    assert "chart.js" in names
+    assert [name for name in names if f" {name} ==" not in notices] == []
+    assert [package["name"] for package in listed if " ".join(package["extractedText"].split()) not in notices] == []

@@ -100,7 +100,7 @@ def _graph(code: CodeType) -> dict[int, _Step]:
             operation = re.sub("_FORWARD|_BACKWARD", "", operation)
         elif after and (after.opname, after.argval) == ("STORE_NAME", "__firstlineno__"):
             argument = None
-        elif instruction.opcode in dis.hasconst:
+        elif instruction.opcode in dis.hasconst and instruction.arg is not None:
             argument = code.co_consts[instruction.arg]
             argument = meaning(argument) if isinstance(argument, CodeType) else argument
         if operation in _OPPOSITES:

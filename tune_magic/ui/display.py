@@ -1,7 +1,8 @@
 """Putting a panel in a cell's output, or its text where there is no notebook.
 
 One output holds every form, and the front end takes the best that it knows: an address for our JupyterLab extension,
-the widget, and the HTML and text that a saved notebook shows.
+the widget, and the HTML and text that a saved notebook shows. A notebook that runs headless gets no widget:
+nbconvert would put that in its page in place of the HTML, to load from the internet and find no kernel.
 """
 
 import json
@@ -82,9 +83,9 @@ class _Output:
         self._store, self._name = Path(address["store"]), address.get("name")
         self._stamps: object = None
         self.shown = self._updated = time.time()
-        self.panel = Panel(source)
-        self._state = _state(self.panel.frame["view"])
-        data, self._metadata = self.panel._repr_mimebundle_()
+        self.panel = None if _is_headless() else Panel(source)
+        data, self._metadata = self.panel._repr_mimebundle_() if self.panel else (_saved_form_of(source), {})
+        self._state = _state(self.panel.frame["view"]) if self.panel else None
         self._data = data | {MIME_TYPE: json.dumps(address)}
         self._display = display(self._data, metadata=self._metadata, raw=True, display_id=True)
 
@@ -105,16 +106,33 @@ class _Output:
                     if run.record.created != self._address["created"]:
                         return  # It was deleted, and another has its name.
                     still_running = self._state == run.state == RunState.RUNNING
-                if sparingly and still_running and time.time() - self._updated < _PROGRESS_SECONDS:
+                if sparingly and self.panel and still_running and time.time() - self._updated < _PROGRESS_SECONDS:
                     return
             view = self._source.read({})
         except (TuneError, OSError):
             return  # The last summary of a folder that has been moved is worth more than an error.
         self._stamps, self._state = stamps, _state(view)
-        data = self._data | {"text/plain": static.to_text(view), "text/html": static.to_html(view)}
+        data = self._data | _saved_form(view)
         if data != self._data:
             self._data, self._updated = data, time.time()
             self._display.update(data, metadata=self._metadata, raw=True)
+
+
+def _is_headless() -> bool:
+    """Programs that execute notebooks say that nobody can answer a prompt. So does Voilà, whose widgets are live."""
+    request = waiting.notebook_shell().get_parent().get("content", {})
+    return request.get("allow_stdin") is False and not os.environ.get("SERVER_SOFTWARE", "").startswith("voila")
+
+
+def _saved_form(view: View) -> dict[str, Any]:
+    return {"text/plain": static.to_text(view), "text/html": static.to_html(view)}
+
+
+def _saved_form_of(source: Source) -> dict[str, Any]:
+    try:
+        return _saved_form(source.read({}))
+    except (TuneError, OSError) as error:
+        return {"text/plain": static.unavailable_text(str(error)), "text/html": static.unavailable_html(str(error))}
 
 
 def _state(view: View | None) -> str | None:
@@ -141,7 +159,7 @@ def _answer_server(request: Message) -> Message:
     newest_first = _outputs[::-1]
     if request["op"] == "relieve":
         for output in newest_first:
-            if output.panel.comm and output.panel.model_id == request["widget"]:
+            if output.panel and output.panel.comm and output.panel.model_id == request["widget"]:
                 # As if its last view had gone: it stops polling, unless another front end answers its roll call.
                 output.panel._handle_custom_msg({"type": "hidden"}, [])
     elif request["op"] == "lend" and _is_this_python(Path(request["interpreter"])):
