@@ -47,7 +47,7 @@ def install(folder, source, extra=""):
     shutil.rmtree(folder, ignore_errors=True)
     _link_all_but_node(folder / "system")
     if source == "git":
-        url = f"git+{ROOT.as_uri()}"
+        url = f"git+{ROOT.as_uri().replace('://', '://localhost')}"  # pip 23 refuses a URL with no host.
     else:
         installation.run(sys.executable, "-m", "build", f"--{source}", "--outdir", "dist", ROOT)
         (url,) = (path.as_uri() for path in (folder / "dist").iterdir())
