@@ -86,8 +86,9 @@ def has_children() -> bool:
 
 
 def is_alive(process: psutil.Process) -> bool:
+    """A dying process shows as a zombie once its first thread has ended, but holds its locks until its last has."""
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
     except psutil.Error:
         return False
 

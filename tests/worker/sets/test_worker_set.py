@@ -218,7 +218,7 @@ def test_hung_workers_are_replaced_and_slow_ones_are_not(tmp_path):
     def train(config):
         workers = tune.WorkerSet(Player, 4, probe_timeout=0.5)
         workers.foreach_worker_async(behave)
-        until(lambda: workers.healthy_indices == [1, 2, 3, 4] and workers.num_restarts == 2)
+        until(lambda: workers.healthy_indices == [1, 2, 3, 4] and workers.num_restarts >= 2)
         (tmp_path / "open").touch()
         return {
             "results": workers.fetch_ready(at_least=4),

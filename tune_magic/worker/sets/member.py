@@ -4,14 +4,11 @@ import os
 import shutil
 import sys
 import tempfile
-import time
 import types
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import psutil
 
 from tune_magic.core.errors import TuneError
 from tune_magic.core.resources import Request
@@ -19,9 +16,6 @@ from tune_magic.worker import environment, generators, tracebacks
 from tune_magic.worker.modules import StoredModule, StoredModules, remember_source
 from tune_magic.worker.output import Spool
 from tune_magic.worker.sets import parcels
-
-_BUSY_SECONDS = 1.0
-_BUSY_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -114,14 +108,3 @@ class Member:
     def _reply(self, value: bytes | None = None, error: str | None = None, in_set_up: bool = False) -> Reply:
         self._spool.flush()
         return Reply(self.probe(), value, error, in_set_up)
-
-
-def is_computing(pid: int) -> bool:
-    """Run on a worker's node. Native code that holds the GIL keeps a healthy worker from answering probes."""
-    try:
-        process = psutil.Process(pid)
-        before = sum(process.cpu_times()[:2])
-        time.sleep(_BUSY_SECONDS)
-        return bool(sum(process.cpu_times()[:2]) - before > _BUSY_SHARE * _BUSY_SECONDS)
-    except psutil.Error:
-        return False

@@ -12,7 +12,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, Place
 from tune_magic.core.quantities import show_duration
 from tune_magic.core.resources import Amounts, actor_options
 from tune_magic.worker.deaths import is_node_death
-from tune_magic.worker.sets.member import Member, is_computing
+from tune_magic.worker.sets.effort import is_computing
+from tune_magic.worker.sets.member import Member
 from tune_magic.worker.sets.restarts import RestartRate
 
 NODE_LOST = "its node was lost"
