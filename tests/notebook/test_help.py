@@ -6,7 +6,7 @@ import pytest
 from tests.support.kernel import Kernel
 from tune_magic.core.distributions import CONSTRUCTORS
 from tune_magic.core.options import OPTIONS
-from tune_magic.notebook.help import VERBS
+from tune_magic.core.verbs import VERBS
 
 FLAGS = {option.flag for option in OPTIONS.values()}
 

@@ -34,9 +34,10 @@ class Absent(Exception):
     """The runner is not there, or is leaving, and has not answered."""
 
 
-def call_existing(runner: str, request: Message) -> Message:
+def call_existing(runner: str, request: Message, timeout: float | None = None) -> Message:
     try:
         with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(timeout)
             home.private_folder(home.socket_folder())  # Requests carry the environment, so the socket must be ours.
             connection.connect(str(home.socket_path(runner)))
             wire.send(connection, {**request, "protocol": wire.PROTOCOL})

@@ -10,20 +10,9 @@ from IPython.core.getipython import get_ipython
 
 from tune_magic.core.errors import TuneError
 from tune_magic.core.options import OPTIONS, SCHEDULERS, SEARCHERS
+from tune_magic.core.verbs import VERBS
 from tune_magic.store.layout import experiment_names, store_path
 
-VERBS = {
-    "list": ("", "list the store's experiments, with their buttons; plain %tune does the same"),
-    "show": ("NAME [TRIAL…]", "show the panel, or describe some trials"),
-    "pause": ("NAME [TRIAL…]", "finish the step, checkpoint and stop"),
-    "resume": ("NAME [TRIAL…]", "go on from the checkpoints; takes --address and --runtime-env"),
-    "kill": ("NAME [TRIAL…]", "stop now, keeping results and checkpoints"),
-    "retry": ("NAME [TRIAL…]", "run failed trials again, from their checkpoints"),
-    "logs": ("NAME [TRIAL…]", "print what trials printed"),
-    "delete": ("NAME", "delete the experiment, or with NAME@2 one run"),
-    "run": ("NAME --run F …", "as %%tune, for a trainable that needs no cell"),
-    "shutdown": ("", "stop the runner and its embedded Ray"),
-}
 _VALUES = {"--search": SEARCHERS, "--scheduler": SCHEDULERS, "--mode": ("min", "max"), "--keep": ("all",)}
 _TAKE_VARIABLES = ("--run", "--space", *(option.flag for option in OPTIONS.values() if option.variable))
 
@@ -49,7 +38,7 @@ The cell returns at once, and NAME is bound to the Experiment. $n and {{n}} on t
 
 Control experiments: %tune VERB. NAME is the newest run, and NAME@2 is run 2. Each takes --store.
 
-{_table({f"{verb} {arguments}": text for verb, (arguments, text) in VERBS.items()})}
+{_table({f"{name} {verb.arguments}": verb.help for name, verb in VERBS.items()})}
 """
 
 

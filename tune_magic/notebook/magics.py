@@ -14,7 +14,8 @@ from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_exp
 import tune_magic
 from tune_magic.core.errors import DeclarationError, did_you_mean
 from tune_magic.core.options import check_name
-from tune_magic.notebook.help import HELP, VERBS, match_magic_line
+from tune_magic.core.verbs import VERBS
+from tune_magic.notebook.help import HELP, match_magic_line
 from tune_magic.notebook.line import Line, join_continued, parse_line
 
 if TYPE_CHECKING:

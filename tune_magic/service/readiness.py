@@ -18,6 +18,8 @@ class Readiness:
     def __init__(self, target: Target, driver: Driver) -> None:
         self._address, self._driver = target.address, driver
         self.name = target.address or cluster.EMBEDDED
+        self.resources: resources.Amounts = {}
+        """The CPUs, GPUs and memory that the cluster had when it was last surveyed."""
         self._callers: list[tuple[float, Call]] = []
         self._joined = False
         self._silence = 0.0
@@ -39,6 +41,8 @@ class Readiness:
 
     def surveyed(self, news: Surveyed) -> None:
         self.name, self._joined, self._silence = news.name, True, 0.0
+        total = resources.total(news.survey.nodes.values())
+        self.resources = {name: total[name] for name in ("CPU", "GPU", "memory") if name in total}
         for asked, call in self._callers:
             if asked <= news.began:  # An older survey could be of a cluster that has since died.
                 request = resources.from_json(call.request["request"])

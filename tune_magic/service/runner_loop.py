@@ -194,7 +194,8 @@ class RunnerLoop:
         request, self._last_use = call.request, time.monotonic()
         operation = request.get("op")
         if operation == "identify":
-            call.answer({"pid": os.getpid()})
+            cluster = {"cluster": self._readiness.name, "resources": self._readiness.resources}
+            call.answer({"pid": os.getpid(), **cluster, "experiments": [str(path) for path in self._hosted]})
             return
         if operation == "shutdown":
             self._stopping = True

@@ -29,7 +29,7 @@ def headline(summary: Summary) -> str:
 def to_text(view: View) -> str:
     """The view for a terminal."""
     lines = _listing_text(view) if view["kind"] == "listing" else _experiment_text(view)
-    return _printable("\n".join(lines))
+    return printable("\n".join(lines))
 
 
 def to_html(view: View) -> str:
@@ -39,7 +39,7 @@ def to_html(view: View) -> str:
 
 def unavailable_text(error: str) -> str:
     """What stands in for a view that could not be read."""
-    return _printable(f"Nothing to show: {error}")
+    return printable(f"Nothing to show: {error}")
 
 
 def unavailable_html(error: str) -> str:
@@ -144,10 +144,10 @@ def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _one_line(text: str) -> str:
-    return _printable(" ".join(text.split()))
+    return printable(" ".join(text.split()))
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """With control characters spelled out, so that a name or an error cannot drive the terminal."""
     return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 

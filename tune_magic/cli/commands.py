@@ -1,0 +1,121 @@
+"""What each verb does in a terminal."""
+
+import sys
+from argparse import Namespace
+from contextlib import redirect_stdout, suppress
+from typing import Any
+
+from tune_magic.cli import doctor, documents, script, watching
+from tune_magic.cli.console import PROMPT, Console, Exit
+from tune_magic.client import api
+from tune_magic.client.experiment import Experiment
+from tune_magic.client.trial import Trial
+from tune_magic.core.errors import ExperimentFailed, TuneError
+from tune_magic.core.options import OPTIONS, split_run
+from tune_magic.store import queries
+from tune_magic.store.layout import store_path
+from tune_magic.ui import static, verbs
+from tune_magic.ui.sources import ExperimentSource, StoreSource
+
+
+def carry_out(arguments: Namespace, console: Console) -> Exit:
+    verb, options = arguments.verb, arguments.options
+    store = store_path(OPTIONS["store"].read(options.get("store"), "--store"))
+    if verb == "doctor":
+        findings = doctor.examine(store, options.get("address"))
+        console.result(doctor.to_text(findings), findings)
+        return Exit.ERROR if findings["problems"] else Exit.OK
+    if verb == "run":
+        return _run(arguments, console)
+    if verb == "list":
+        console.result(static.to_text(StoreSource(store).read({})), documents.store(store))
+    elif verb == "watch" and arguments.name is None:
+        watching.watch_store(store, console)
+    elif verb == "shutdown":
+        _say(console, verbs.shut_down())
+    elif verb == "delete":
+        _confirm_deletion(_name(arguments), arguments, console)
+        _say(console, verbs.delete(_name(arguments), store))
+    else:
+        address, runtime_env = options.get("address"), options.get("runtime_env")
+        experiment = api.get_experiment(_name(arguments), store, address=address, runtime_env=runtime_env)
+        if verb == "watch":
+            return watching.watch(experiment._handle, console)
+        return _on_trials(verb, experiment, verbs.select(experiment, arguments.trials), options, console)
+    return Exit.OK
+
+
+def _name(arguments: Namespace) -> str:
+    """A shell completes a folder's name with a slash."""
+    return str(arguments.name.rstrip("/") or arguments.name)
+
+
+def _say(console: Console, message: str) -> None:
+    console.result(message, {"message": message})
+
+
+def _confirm_deletion(reference: str, arguments: Namespace, console: Console) -> None:
+    name, run = split_run(reference)
+    folder = api.find_folder(name, arguments.store)
+    if not arguments.yes and sys.stdin.isatty():
+        console.remark(f"Delete {f'run {run} of ' if run else ''}{folder.path}, with its checkpoints? [y/N]")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise TuneError("Nothing was deleted.")
+
+
+def _on_trials(
+    verb: str, experiment: Experiment, trials: list[Trial], options: dict[str, Any], console: Console
+) -> Exit:
+    if verb == "show":
+        _show(experiment, trials, console)
+    elif verb == "logs" and console.as_json:
+        console.json({"logs": [{"id": trial.id, "text": trial.logs()} for trial in trials or experiment.trials]})
+    elif verb == "logs":
+        for text in verbs.logs(experiment, trials, PROMPT):
+            console.text(text)
+    else:
+        with experiment._handle.view() as view:
+            ran_by = view.record.interpreter
+        move = verb == "resume" and bool(options.keys() & {"address", "runtime_env"})
+        report = verbs.control(verb, experiment, trials, move, PROMPT)
+        with experiment._handle.view() as view:
+            if verb in ("resume", "retry") and ran_by not in (None, view.record.interpreter):
+                console.remark(f"It ran under {ran_by}, and now has the packages of {view.record.interpreter}.")
+        return _conclude(experiment, report.text, options.get("wait", False), console)
+    return Exit.OK
+
+
+def _show(experiment: Experiment, trials: list[Trial], console: Console) -> None:
+    if console.as_json:
+        with experiment._handle.view() as view:
+            records = queries.records(view, [trial.id for trial in trials]) if trials else view.trials()
+            described = [documents.trial(record, view.record.spec) for record in records]
+            whole = {**documents.experiment(view), "trials": described}
+        console.json(whole)
+    elif trials:
+        console.text("\n".join(map(verbs.describe, trials)))
+    else:
+        console.text(static.to_text(ExperimentSource(experiment._handle).read({"chart": None})))
+
+
+def _run(arguments: Namespace, console: Console) -> Exit:
+    with redirect_stdout(sys.stderr):  # What the user's file prints is no part of the result.
+        outcome = script.declare(arguments.name, arguments.file, arguments.options).submit()
+    if outcome.warning:
+        console.remark(f"Warning: {outcome.warning}")
+    return _conclude(outcome.experiment, outcome.message, arguments.options.get("wait", False), console)
+
+
+def _conclude(experiment: Experiment, message: str, wait: bool, console: Console) -> Exit:
+    if not console.as_json:
+        console.text(message)
+    if wait:
+        with suppress(ExperimentFailed):
+            experiment.wait()
+    with experiment._handle.view() as view:
+        state, document = view.state, documents.experiment(view)
+    if console.as_json:
+        console.json({"message": message, **document})
+    elif wait:
+        _show(experiment, [], console)
+    return watching.exit_code(state) if wait else Exit.OK

@@ -1,0 +1,53 @@
+"""The objects that `--json` prints. Programs depend on them, so keys may be added, but none may go."""
+
+from pathlib import Path
+from typing import Any
+
+from tune_magic.core.errors import TuneError
+from tune_magic.core.spec import Spec
+from tune_magic.core.trial import TrialRecord
+from tune_magic.store.layout import Folder, experiment_names
+from tune_magic.store.reader import RunView, view_run
+
+Document = dict[str, Any]
+
+
+def store(path: Path) -> Document:
+    return {"store": str(path), "experiments": [_newest(Folder(path / name)) for name in experiment_names(path)]}
+
+
+def _newest(folder: Folder) -> Document:
+    try:
+        with view_run(folder) as view:
+            return experiment(view)
+    except (TuneError, OSError) as error:
+        return {"name": folder.name, "state": "UNREADABLE", "reason": str(error)}
+
+
+def experiment(view: RunView) -> Document:
+    run, best = view.record, view.best()
+    return {
+        "name": view.tables.folder.name,
+        "run": run.number,
+        "state": view.state,
+        "reason": view.reason,
+        "total": run.total,
+        "counts": view.counts(),
+        "metric": run.spec.settings.metric,
+        "mode": run.spec.settings.mode,
+        "best": best and trial(best, run.spec),
+        "cluster": run.cluster,
+        "notices": [text for _, text in run.notices.values()],
+    }
+
+
+def trial(record: TrialRecord, spec: Spec) -> Document:
+    return {
+        "id": record.id,
+        "state": record.state,
+        "reason": record.reason,
+        "iteration": record.iteration,
+        "config": spec.space.config(record.visible_draw(spec.space)),
+        "metrics": record.latest,
+        "error": record.error,
+    }

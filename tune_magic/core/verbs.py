@@ -1,0 +1,28 @@
+"""The verbs of `%tune` and of the `tune-magic` command, defined once."""
+
+from typing import NamedTuple
+
+
+class Verb(NamedTuple):
+    arguments: str
+    help: str
+    options: tuple[str, ...] = ("store",)
+    """Names from the option table. `run` takes them all."""
+
+
+_TRIALS = "NAME [TRIAL…]"
+_PLACED = ("store", "address", "runtime_env")
+"""For those that may start trials, or show buttons that do."""
+
+VERBS = {
+    "list": Verb("", "list the store's experiments; the default", _PLACED),
+    "show": Verb(_TRIALS, "show the experiment, or describe some trials", _PLACED),
+    "pause": Verb(_TRIALS, "finish the step, checkpoint and stop"),
+    "resume": Verb(_TRIALS, "go on from the checkpoints; takes --address and --runtime-env", _PLACED),
+    "kill": Verb(_TRIALS, "stop now, keeping results and checkpoints"),
+    "retry": Verb(_TRIALS, "run failed trials again, from their checkpoints", _PLACED),
+    "logs": Verb(_TRIALS, "print what trials printed"),
+    "delete": Verb("NAME", "delete the experiment, or with NAME@2 one run"),
+    "run": Verb("NAME --run F …", "tune a function or Trainable class, which needs no cell"),
+    "shutdown": Verb("", "stop the runner and its embedded Ray"),
+}
