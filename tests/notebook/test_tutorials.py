@@ -34,6 +34,17 @@ def test_a_tutorial_gives_its_saved_outputs(name, tmp_path):
         assert tune.get_experiment("mlp").best.last_result["accuracy"] >= 0.95
 
 
+def test_the_tutorials_are_numbered_and_short_and_each_leads_to_the_next():
+    paths = sorted(NOTEBOOKS.glob("*.ipynb"))
+
+    for number, path in enumerate(paths, 1):
+        cells = ["".join(cell["source"]) for cell in json.loads(path.read_text())["cells"]]
+        assert path.name.startswith(f"{number:02}_")
+        assert cells[0].startswith(f"# {number}. ")
+        assert len(cells) <= 25
+        assert path == paths[-1] or f"({paths[number].name})" in cells[-1]
+
+
 def test_nbval_notices_a_wrong_output(tmp_path):
     notebook = json.loads((NOTEBOOKS / "01_quickstart.ipynb").read_text())
     cell = next(cell for cell in notebook["cells"] if "at least 95%" in "".join(cell["source"]))

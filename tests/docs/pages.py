@@ -1,0 +1,89 @@
+"""The README and the pages under docs/, parsed: their fenced blocks, headings, links and inline code."""
+
+import re
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import mistune
+
+ROOT = Path(__file__).parents[2]
+RUN = ("python", "sh")
+SHOWN = "output"
+"""Lines that the block above prints."""
+NOT_EXAMPLES = ("text", "mermaid")
+
+
+@dataclass(frozen=True)
+class Block:
+    section: str
+    """The nearest heading above it."""
+    language: str
+    source: str
+    shown: str = ""
+
+    @property
+    def commands(self):
+        """Of a shell block: each line's words."""
+        lines = self.source.replace("\\\n", " ").splitlines()
+        return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+    @property
+    def needs_running(self):
+        if self.language == "sh":
+            return not all(map(is_left_to_ci, self.commands))
+        return self.language not in NOT_EXAMPLES
+
+
+def is_left_to_ci(words):
+    """CI runs the make targets and installs the extras, so here it is enough that they exist."""
+    return words[0] == "make" or words[:2] == ["pip", "install"]
+
+
+def walk(nodes):
+    for node in nodes:
+        yield node
+        yield from walk(node.get("children", ()))
+
+
+def text_of(node):
+    return "".join(part.get("raw", "") for part in walk([node]))
+
+
+class Page:
+    def __init__(self, path):
+        self.path, self.name = path, path.name
+        self.nodes = mistune.create_markdown(renderer=None, plugins=["table"])(path.read_text())
+
+    def all_of(self, *kinds):
+        return [node for node in walk(self.nodes) if node["type"] in kinds]
+
+    @property
+    def blocks(self):
+        """In order. Shown output is part of the example above it."""
+        blocks, section = [], ""
+        for node in self.all_of("heading", "block_code"):
+            language = node.get("attrs", {}).get("info", "")
+            if node["type"] == "heading":
+                section = text_of(node)
+            elif language == SHOWN and blocks and blocks[-1].language in RUN and blocks[-1].needs_running:
+                blocks[-1] = replace(blocks[-1], shown=blocks[-1].shown + node["raw"])
+            else:
+                blocks.append(Block(section, language, node["raw"]))
+        return blocks
+
+    @property
+    def anchors(self):
+        """As GitHub makes them."""
+        return [re.sub(r"[^\w\- ]", "", text_of(node).lower()).replace(" ", "-") for node in self.all_of("heading")]
+
+    @property
+    def links(self):
+        return [node["attrs"]["url"] for node in self.all_of("link", "image")]
+
+    @property
+    def inline_code(self):
+        return [node["raw"] for node in self.all_of("codespan")]
+
+
+PAGES = {path.name: Page(path) for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
