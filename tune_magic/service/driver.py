@@ -39,11 +39,6 @@ class ClusterLost:
     reason: str
 
 
-@dataclass(frozen=True)
-class WorkerBuild:
-    build: str
-
-
 class Driver:
     """An `Executor` that hands everything to a `RayExecutor` on its own thread."""
 
@@ -85,7 +80,6 @@ class Driver:
 
         temporary = str(self._temporary) if self._target.address is None else None
         self._executor = RayExecutor(cluster.survey(), temporary, self._later, self._post)
-        self._executor.on_build = lambda build: self._post(WorkerBuild(build))
         threading.Thread(target=self._guarded, args=(self._watch, name), name="survey", daemon=True).start()
         timers: list[tuple[float, int, Callable[[], None]]] = []
         order = itertools.count()

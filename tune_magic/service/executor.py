@@ -21,7 +21,7 @@ class Job:
     room: int = 0
     """What the executor last said would fit."""
     brief_streak: int = 0
-    """How many trials in a row were over at once. Only the executor's thread uses these two."""
+    """How far its trials have earned lineups. Only the executor's thread uses these two."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,13 @@ class Swept:
     """The answer to an `Abort`."""
 
     job: Job
+
+
+@dataclass(frozen=True)
+class WorkerBuild:
+    """The installed code, as a new worker on this machine found it."""
+
+    build: str
 
 
 class Executor(Protocol):

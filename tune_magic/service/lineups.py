@@ -1,4 +1,8 @@
-"""Giving a worker several trials at once, where a call to it would cost more than a trial does."""
+"""Giving a worker several trials at once, where a call to it would cost more than a trial does.
+
+The state machine has a streak too, which decides how many trials wait here. This one is stricter: it times the whole
+attempt, where a trial's own clock stops at its last report, and it falls when a worker hands trials back.
+"""
 
 import time
 from collections import deque
@@ -16,6 +20,14 @@ _MOST = 64
 def note_ending(job: Job, ticket: Ticket) -> None:
     job.brief_streak = job.brief_streak + 1 if time.monotonic() - ticket.began < _BRIEF_SECONDS else 0
     job.brief_streak = min(job.brief_streak, _STREAK + _MOST)
+
+
+def note_going_onward(job: Job) -> None:
+    job.brief_streak += 1
+
+
+def note_return(job: Job) -> None:
+    job.brief_streak //= 2
 
 
 def _is_simple(ticket: Ticket) -> bool:

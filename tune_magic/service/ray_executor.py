@@ -1,14 +1,9 @@
 """Runs attempts on Ray actors, which are reused from trial to trial. All of it runs on one thread."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
-from typing import TypeVar
-
-import ray
 
 from tune_magic.core import events as ev
 from tune_magic.core.events import Outcome
@@ -17,41 +12,35 @@ from tune_magic.core.resources import Request, total
 from tune_magic.service import cluster, lineups, remote_worker, transfers, waits
 from tune_magic.service.allocation import Allocation, allocate, room_for
 from tune_magic.service.cluster import Survey
-from tune_magic.service.executor import Batch, Job, Swept
+from tune_magic.service.executor import Batch, Job, Swept, WorkerBuild
 from tune_magic.service.remote_worker import Later, RemoteWorker
 from tune_magic.service.ticket import Ticket
-from tune_magic.worker import protocol
-from tune_magic.worker.deaths import is_node_death
+from tune_magic.service.worker_pool import WorkerPool
 from tune_magic.worker.processes import Whereabouts
 from tune_magic.worker.protocol import Fetch, Lineup, Message, Onward, Order, Output, Recall, Returned, Spent, Upload
 
-T = TypeVar("T")
-
-_IDLE_ON_SHARED_CLUSTER = 5.0
-_SLOW_START = 3.0
 _BROKEN_GROUP_SECONDS = 10.0
-_FAILED_STARTS = 5
 _LEAST_CONSIDERED = 4
 
 
 class RayExecutor:
     def __init__(
-        self, survey: Survey, temporary: str | None, later: Later, post: Callable[[Batch | Swept], None]
+        self,
+        survey: Survey,
+        temporary: str | None,
+        later: Later,
+        post: Callable[[Batch | Swept | WorkerBuild], None],
     ) -> None:
         """`temporary` is the embedded cluster's folder, and None on any other."""
         self.survey = survey
-        self.on_build: Callable[[str], None] = lambda _: None
-        self._temporary, self._embedded = temporary, temporary is not None
+        self._embedded = temporary is not None
         self._later, self._post = later, post
+        self._pool = WorkerPool(temporary, later, self._ready, self._died, self._give_up)
         self._queues: dict[Job, dict[int, Ticket]] = {}
         """Waiting tickets by lease. The job that was served last comes last."""
-        self._starting: list[RemoteWorker] = []
-        self._idle: list[RemoteWorker] = []
         self._busy: dict[RemoteWorker, Ticket] = {}
         self._placed: dict[tuple[Job, int], RemoteWorker] = {}
         self._broken: dict[RemoteWorker, float] = {}
-        self._failed_starts = 0
-        self._pool = ThreadPoolExecutor(32, "sweep")
         self._last: Allocation[Ticket, RemoteWorker] = Allocation()
         self._stale = False
 
@@ -66,7 +55,7 @@ class RayExecutor:
                 self._stale = True
             elif not isinstance(instruction, Abort):
                 if worker:
-                    worker.send([instruction], self._died)
+                    worker.send([instruction])
             elif worker:
                 self._retire(worker, lambda _: self._post(Swept(job)))
             elif self._queues.get(job, {}).pop(instruction.lease, None) or not self._recall(job, instruction.lease):
@@ -79,7 +68,7 @@ class RayExecutor:
             for lined_up in worker.lineup:
                 if (lined_up.job, lined_up.start.lease) == (job, lease) and not lined_up.recalled:
                     if not any(other.recalled for other in worker.lineup):
-                        worker.send([Recall()], self._died)
+                        worker.send([Recall()])
                     lined_up.recalled = True
                     return True
         return False
@@ -107,7 +96,7 @@ class RayExecutor:
         plan = self._last = allocate(
             [self._eligible(queue) for queue in self._queues.values()],
             [(held.job, worker) for worker, held in self._busy.items()],
-            self._idle,
+            self._pool.idle,
             self.survey.nodes,
             can_grow=not self._embedded,
         )
@@ -120,56 +109,28 @@ class RayExecutor:
         for waiting in plan.unplaceable if self._embedded else ():
             reason = waits.refusal(waiting.request, self.survey.nodes).replace("Each trial", "It", 1)
             self._end_waiting(waiting, Outcome.RAISED, reason)
-        self._match_starting(plan.starting)
+        self._pool.have_starting(plan.starting)
         self._stale |= any(worker.lineup for _, worker in plan.assign)  # The plan may speak of tickets that they took.
 
     def _eligible(self, queue: dict[int, Ticket]) -> list[Ticket]:
         """One worker is enough to ask a trainable what its trials need. Those kept ready for lineups ask for none."""
         if next(iter(queue.values())).start.spec.settings.resources:
-            return list(islice(queue.values(), max(_LEAST_CONSIDERED, len(self._busy) + len(self._idle))))
+            return list(islice(queue.values(), max(_LEAST_CONSIDERED, len(self._busy) + len(self._pool.idle))))
         sizing = [held for held in (*self._busy.values(), *queue.values()) if held.start.request is None]
         return [waiting for waiting in queue.values() if waiting not in sizing[1:]]
 
-    def _match_starting(self, wanted: Counter[Request]) -> None:
-        """A start that is no longer needed goes on for a while, unless its resources are wanted for another request.
-
-        Short trials that take turns on one worker would otherwise call off the second worker's start for ever.
-        """
-        missing, now = wanted.copy(), time.monotonic()
-        for worker in list(self._starting):
-            missing[worker.request] -= 1
-            overdue = not self._embedded and now - worker.since > _IDLE_ON_SHARED_CLUSTER
-            if missing[worker.request] < 0 and (overdue or wanted.keys() - {worker.request}):
-                self._retire(worker)
-        for request in missing.elements():
-            try:
-                worker = RemoteWorker(request, self._temporary, self._later)
-            except (ValueError, TypeError) as error:
-                self._give_up(request, f"Ray refuses the request for {request}: {error}")
-                continue
-            self._starting.append(worker)
-            worker.call("hello", (), partial(self._ready, worker), self._died)
-
-    def _ready(self, worker: RemoteWorker, where: Whereabouts) -> None:
-        worker.introduce(where)
-        if where.protocol != protocol.VERSION and not self._embedded:
-            self._retire(worker)
-            self._give_up(
-                worker.request, f"The node {where.node_ip} has another version of tune_magic than this machine."
-            )
-            return
-        self._starting.remove(worker)
-        self._idle.append(worker)
-        self._failed_starts, self._stale = 0, True
+    def _ready(self, worker: RemoteWorker) -> None:
+        assert worker.where
+        self._stale = True
         self._poll(worker)
         if self._embedded:
-            self.on_build(where.build)
+            self._post(WorkerBuild(worker.where.build))
 
     def _assign(self, waiting: Ticket, worker: RemoteWorker) -> None:
         assert worker.where
         job, start = waiting.job, waiting.start
         self._queues[job] = self._queues.pop(job)
-        self._idle.remove(worker)
+        self._pool.idle.remove(worker)
         self._busy[worker], self._placed[job, start.lease] = waiting, worker
         waiting.heard = waiting.began = time.monotonic()
         worker.world = waiting.world
@@ -181,10 +142,10 @@ class RayExecutor:
         worker.lineup = lineups.take(waiting, self._queues[job])
         if worker.lineup:
             orders.append(Lineup([lined_up.assignment() for lined_up in worker.lineup]))
-        worker.send([*orders, waiting.assignment()], self._died)
+        worker.send([*orders, waiting.assignment()])
 
     def _poll(self, worker: RemoteWorker) -> None:
-        worker.call("poll", (worker.received,), partial(self._received, worker), self._died)
+        worker.call("poll", (worker.received,), partial(self._received, worker))
 
     def _received(self, worker: RemoteWorker, messages: list[Message]) -> None:
         worker.received += len(messages)
@@ -226,15 +187,14 @@ class RayExecutor:
                     worker.release()
             else:
                 self._vacate(worker)
-                self._idle.append(worker)
-                worker.since = time.monotonic()
+                self._pool.keep(worker)
                 self._poll(worker)
 
     def _go_onward(self, worker: RemoteWorker, ended: Ticket) -> Ticket:
         following = self._busy[worker] = worker.lineup.popleft()
         self._placed[following.job, following.start.lease] = self._placed.pop((ended.job, ended.start.lease))
         following.heard = following.began = time.monotonic()
-        ended.job.brief_streak += 1
+        lineups.note_going_onward(ended.job)
         if ended.recalled:
             self._post(Swept(ended.job))
         return following
@@ -248,9 +208,9 @@ class RayExecutor:
             case ev.AttemptEvent():
                 return message if (message.trial, message.lease) == held.who else None
             case Output() | Fetch() | Upload():
-                return transfers.carry_out(message, held, lambda chunk: worker.send([chunk], self._died))
+                return transfers.carry_out(message, held, lambda chunk: worker.send([chunk]))
             case Returned():
-                held.job.brief_streak //= 2
+                lineups.note_return(held.job)
                 self._take_back(worker)
             case Spent():
                 worker.spent = worker.left_something = True
@@ -263,11 +223,9 @@ class RayExecutor:
     def _blame_group_or_trial(self, worker: RemoteWorker, held: Ticket, raised: ev.Ended) -> None:
         """The trial's own actors die with their node, and that must not count as its failure."""
         lost = ev.Ended(*held.who, Outcome.NODE_LOST, "a node of its placement group was lost")
-        nodes = set(worker.nodes_used)
         self._retire(worker)
-        self._in_background(
-            lambda: all(map(remote_worker.node_answers, nodes)),
-            lambda whole: self._post(Batch(held.job, [raised if whole else lost])),
+        self._pool.check_nodes(
+            worker.nodes_used, lambda whole: self._post(Batch(held.job, [raised if whole else lost]))
         )
 
     def _vacate(self, worker: RemoteWorker) -> Ticket | None:
@@ -280,38 +238,25 @@ class RayExecutor:
         return held
 
     def _retire(self, worker: RemoteWorker, then: Callable[[bytes | None], None] | None = None) -> None:
-        """End a worker and all that it started. `then` gets its last output, or None if its node is gone."""
+        """As `WorkerPool.end`, for a worker that may hold tickets."""
         suspects = list(worker.lineup)  # It may have gone on to any of them before we heard.
         for suspect in suspects:
             suspect.goes_alone = True
-        held, where = self._vacate(worker), worker.where
-        for group in (self._starting, self._idle):
-            if worker in group:
-                group.remove(worker)
-        worker.gone = True
-        if where is None:
-            worker.release()
-            return
+        held = self._vacate(worker)
 
         def swept(output: bytes | None) -> None:
-            worker.release()
             if held and output and not suspects:
                 transfers.write_output(held.context, held.start.trial, output)
             if then:
                 then(output)
 
-        # Its children are found through it, so the sweep comes first. On a node that is slow to answer, Ray ends it.
-        self._later(worker.release, _SLOW_START)
-        self._in_background(lambda: remote_worker.sweep(where, self._embedded), swept)
-
-    def _in_background(self, work: Callable[[], T], then: Callable[[T], None]) -> None:
-        self._pool.submit(work).add_done_callback(lambda done: self._later(lambda: then(done.result()), 0))
+        self._pool.end(worker, swept)
 
     def _died(self, worker: RemoteWorker, error: BaseException) -> None:
         held, where = self._busy.get(worker), worker.where
         if where is None:
             self._retire(worker)
-            self._failed_to_start(worker.request, error)
+            self._pool.failed_to_start(worker.request, error)
             return
 
         in_lineup = bool(worker.lineup)
@@ -325,20 +270,7 @@ class RayExecutor:
 
         self._retire(worker, report)
 
-    def _failed_to_start(self, request: Request, error: BaseException) -> None:
-        text = str(error)
-        if is_node_death(error):
-            return
-        self._failed_starts += 1
-        missing = next((line for line in reversed(text.splitlines()) if "No module named" in line), None)
-        if missing:
-            advice = "Install tune_magic on every node, or name it in a runtime_env."
-            self._give_up(request, f"A node lacks a package that workers need. {missing.strip()}. {advice}")
-        elif self._failed_starts >= _FAILED_STARTS or isinstance(error, ray.exceptions.RuntimeEnvSetupError):
-            self._give_up(request, f"Workers cannot start: {text[-2000:]}")
-
     def _give_up(self, request: Request, reason: str) -> None:
-        self._failed_starts = 0
         for queue in self._queues.values():
             for waiting in [waiting for waiting in queue.values() if waiting.request == request]:
                 self._end_waiting(waiting, Outcome.UNRUNNABLE, reason)
@@ -351,16 +283,13 @@ class RayExecutor:
     def surveyed(self, survey: Survey) -> None:
         """The periodic chores, with fresh news of the cluster."""
         self.survey, self._stale = survey, True
-        now = time.monotonic()
-        crowded = any(now - worker.since > _SLOW_START for worker in self._starting)
-        for worker in list(self._idle):
-            if now - worker.since > _IDLE_ON_SHARED_CLUSTER and (crowded or not self._embedded):
-                self._retire(worker)
+        slow = self._pool.is_slow
+        self._pool.end_unused()
         for job, held in {held.job: held for held in self._busy.values()}.items():
             self._tell_room(job, held.start.request)
-        self._release_broken_groups(now)
+        self._release_broken_groups(time.monotonic())
         self.settle()
-        self._explain_waits(crowded)
+        self._explain_waits(slow)
 
     def _release_broken_groups(self, now: float) -> None:
         """Ray lets a group that lost a node keep the rest. Two such groups could wait for each other for ever."""
@@ -373,7 +302,7 @@ class RayExecutor:
                 self._post(Batch(held.job, [ev.Ended(*held.who, Outcome.NODE_LOST, reason)]))
 
     def _explain_waits(self, slow: bool) -> None:
-        idle = total(worker.request.required_resources for worker in self._idle)
+        idle = total(worker.request.required_resources for worker in self._pool.idle)
         for job, queue in self._queues.items():
             tickets = self._eligible(queue) if queue and job.context.spec.settings.resources else queue.values()
             if events := waits.explain(tickets, self._last, self.survey, idle, self._embedded, slow):

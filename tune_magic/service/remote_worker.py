@@ -23,13 +23,14 @@ _NODE_ANSWER_SECONDS = 90
 
 Later = Callable[[Callable[[], None], float], None]
 """Runs a function on the executor's thread, after a delay."""
+OnDeath = Callable[["RemoteWorker", BaseException], None]
 
 _actor_class: Any = ray.remote(TrialWorker)
 
 
 class RemoteWorker:
-    def __init__(self, request: Request, temporary: str | None, later: Later) -> None:
-        self.request, self._later = request, later
+    def __init__(self, request: Request, temporary: str | None, later: Later, on_death: OnDeath) -> None:
+        self.request, self._later, self._on_death = request, later, on_death
         self.since = time.monotonic()
         """When it was asked for, or last fell idle."""
         self.where: Whereabouts | None = None
@@ -52,7 +53,7 @@ class RemoteWorker:
             )
         self._actor: Any = _actor_class.options(**options).remote(temporary)
 
-    def call(self, method: str, args: tuple[Any, ...], on_result: Callable[[Any], None] | None, on_death: Any) -> None:
+    def call(self, method: str, args: tuple[Any, ...], on_result: Callable[[Any], None] | None) -> None:
         """Every method can safely be called twice, so one that may not have arrived is simply sent again."""
 
         def settle(future: "Future[Any]") -> None:
@@ -60,9 +61,9 @@ class RemoteWorker:
                 return
             error = future.exception()
             if isinstance(error, ray.exceptions.ActorUnavailableError):
-                self._later(lambda: self.call(method, args, on_result, on_death), _RETRY_SECONDS)
+                self._later(lambda: self.call(method, args, on_result), _RETRY_SECONDS)
             elif error is not None:
-                on_death(self, error)
+                self._on_death(self, error)
             elif on_result:
                 on_result(future.result())
 
@@ -70,9 +71,9 @@ class RemoteWorker:
             future = getattr(self._actor, method).remote(*args).future()
             future.add_done_callback(lambda done: self._later(lambda: settle(done), 0))
 
-    def send(self, orders: list[Order], on_death: Any) -> None:
+    def send(self, orders: list[Order]) -> None:
         first, self._sent = self._sent, self._sent + len(orders)
-        self.call("deliver", (first, orders), None, on_death)
+        self.call("deliver", (first, orders), None)
 
     def introduce(self, where: Whereabouts) -> None:
         self.where, self.since = where, time.monotonic()
@@ -101,7 +102,7 @@ class RemoteWorker:
                 remove_placement_group(self._group)
 
 
-def on_node(node_id: str, function: Callable[..., Any], *args: Any) -> Any:
+def _on_node(node_id: str, function: Callable[..., Any], *args: Any) -> Any:
     """Blocks. Raises if the node is gone, which tells a lost node from a crashed process for certain."""
     strategy = NodeAffinitySchedulingStrategy(node_id, soft=False)
     task = _run_it.options(num_cpus=0, max_retries=2, scheduling_strategy=strategy).remote(function, *args)
@@ -116,7 +117,7 @@ def _run_it(function: Callable[..., Any], *args: Any) -> Any:
 def sweep(where: Whereabouts, local: bool) -> bytes | None:
     """End what is left of a worker. Returns its last output, or None if its node is gone."""
     try:
-        output: bytes = processes.sweep(where) if local else on_node(where.node_id, processes.sweep, where)
+        output: bytes = processes.sweep(where) if local else _on_node(where.node_id, processes.sweep, where)
     except Exception:
         return None
     return output
@@ -124,7 +125,7 @@ def sweep(where: Whereabouts, local: bool) -> bytes | None:
 
 def node_answers(node_id: str) -> bool:
     try:
-        return bool(on_node(node_id, bool, 1))
+        return bool(_on_node(node_id, bool, 1))
     except Exception:
         return False
 

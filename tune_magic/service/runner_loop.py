@@ -19,8 +19,8 @@ from tune_magic.link.home import Target
 from tune_magic.link.wire import Message
 from tune_magic.service import requests
 from tune_magic.service.desks import DeskProcesses
-from tune_magic.service.driver import ClusterLost, Driver, Surveyed, WorkerBuild
-from tune_magic.service.executor import Batch, Swept
+from tune_magic.service.driver import ClusterLost, Driver, Surveyed
+from tune_magic.service.executor import Batch, Swept, WorkerBuild
 from tune_magic.service.hosted import Hosted
 from tune_magic.service.listener import Call, Listener
 from tune_magic.service.readiness import Readiness
