@@ -7,7 +7,9 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent import futures
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -80,7 +82,7 @@ class Driver:
 
         temporary = str(self._temporary) if self._target.address is None else None
         self._executor = RayExecutor(cluster.survey(), temporary, self._later, self._post)
-        threading.Thread(target=self._guarded, args=(self._watch, name), name="survey", daemon=True).start()
+        threading.Thread(target=self._guarded, args=(self._watch, name), name="watch", daemon=True).start()
         timers: list[tuple[float, int, Callable[[], None]]] = []
         order = itertools.count()
         while True:
@@ -98,21 +100,30 @@ class Driver:
                 function()
 
     def _watch(self, name: str) -> None:
-        """On a thread of its own, as Ray's calls hang for a minute when the head is gone."""
-        answered = time.monotonic()
+        """Ray's calls hang for a minute when the head is gone, so they have a thread that nothing depends on."""
+        asking, answered = futures.ThreadPoolExecutor(1, "survey"), time.monotonic()
         while True:
             self._hurry.clear()
             began = time.monotonic()
-            if self._target.address is None:
-                if not cluster.embedded_is_alive():
-                    raise TuneError("The embedded Ray died.")
-            elif problem := cluster.unreachable(name):
-                if began - answered > _REFUSED_SECONDS:
-                    raise TuneError(f"The Ray cluster at {name} no longer answers: {problem}.")
+            if not self._is_there(name, answered):
                 time.sleep(_SURVEY_EVERY)
                 continue
-            survey = cluster.survey()
-            answered = time.monotonic()
+            answer = asking.submit(cluster.survey)
+            while not futures.wait([answer], _SURVEY_EVERY).done:
+                self._is_there(name, answered)
+            survey, answered = answer.result(), time.monotonic()
             self._post(Surveyed(name, survey, began))
-            self._later(lambda found=survey: self._executor.surveyed(found), 0)  # type: ignore[misc]
+            self._later(partial(self._executor.surveyed, survey), 0)
             self._hurry.wait(_SURVEY_EVERY if self.has_work else _IDLE_SURVEY_EVERY)
+
+    def _is_there(self, name: str, answered: float) -> bool:
+        """Raises once the cluster must be given up. `answered` is when it last did."""
+        began = time.monotonic()
+        if self._target.address is None:
+            if not cluster.embedded_is_alive():
+                raise TuneError("The embedded Ray died.")
+            return True
+        problem = cluster.unreachable(name)
+        if problem and began - answered > _REFUSED_SECONDS:
+            raise TuneError(f"The Ray cluster at {name} no longer answers: {problem}.")
+        return problem is None
