@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing import Pipe
+from multiprocessing.connection import Pipe, wait
 from pathlib import Path
 
 from tune_magic.core.advice import DeskFailed, Role
@@ -22,6 +22,8 @@ _BOOT = (
     "import sys; sys.path.append(sys.argv[1]); from tune_magic.worker.desks.main import main; main(int(sys.argv[2]))"
 )
 _GRACE_SECONDS = 3.0
+_PIPE_BYTES = 1 << 20
+"""No pipe holds more, so one read takes all that has been printed."""
 
 
 class DeskProcesses:
@@ -53,6 +55,7 @@ class _Line:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-c", _BOOT, str(Path(__file__).parents[2]), str(theirs.fileno())],
+                bufsize=0,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -60,9 +63,10 @@ class _Line:
                 start_new_session=True,
                 env=environment.for_trial(os.environ, context.environment, context.host, NO_RESOURCES),
             )
-        self._last_words = b""
-        self._logging = threading.Thread(target=self._log, daemon=True)
-        self._logging.start()
+        assert self._process.stdout
+        self._output, self._copying, self._last_words = self._process.stdout, threading.Lock(), b""
+        os.set_blocking(self._output.fileno(), False)
+        threading.Thread(target=self._log, daemon=True).start()
         threading.Thread(target=self._talk, daemon=True).start()
 
     def _talk(self) -> None:
@@ -73,20 +77,27 @@ class _Line:
                 try:
                     self._connection.send(errand)
                     answer = self._connection.recv()
+                    self._copy_output()  # The answer may end the run, and its log is then closed.
                 except (EOFError, OSError):
-                    self._logging.join(1)
+                    self._copy_output()
                     role, said = errand.consult.role, self._last_words.decode(errors="replace").strip()
                     text = f"The process of the {role} keeps crashing. Resume the experiment to try again.\n{said}"
                     answer = DeskFailed(role, errand.consult.number, text.strip(), crashed=True)
                 self._post(Batch(self._job, [answer]))
 
     def _log(self) -> None:
-        output = self._process.stdout
-        assert output
-        with output:
-            while data := os.read(output.fileno(), 1 << 16):
+        while not self._output.closed:
+            wait([self._output.fileno()])
+            self._copy_output(close_at_end=True)
+
+    def _copy_output(self, close_at_end: bool = False) -> None:
+        with self._copying:
+            data = None if self._output.closed else self._output.read(_PIPE_BYTES)
+            if data:
                 self._last_words = (self._last_words + data)[-3000:]
                 transfers.write_output(self._context, None, data)
+            elif data is not None and close_at_end:
+                self._output.close()
 
     def close(self) -> None:
         """An idle desk ends by itself, and closes its files. Then, or soon, whatever it started goes too."""
