@@ -67,7 +67,7 @@ def test_the_xgboost_callback_reports_each_round_and_its_model_loads():
     space = {"objective": "binary:logistic", "eval_metric": ["logloss", "error"], "max_depth": ray.tune.randint(2, 4)}
     trainable = ray.tune.with_resources(xgboost_example.train_breast_cancer, {"cpu": 1})
 
-    boosted = finished(trainable, space, metric="test-logloss", mode="min", samples=1)
+    boosted = finished(trainable, space, metric="test-logloss", mode="min", samples=1, seed=0)
 
     losses = column(boosted, "test-logloss")
     assert len(losses) == 10
@@ -141,6 +141,13 @@ def test_results_may_be_yielded_bare_or_hold_any_object():
         {"training_iteration": 1, "nested/loss": 3, "nested/kind": "dict"},
         {"training_iteration": 2, "_metric": 0.5},
     ]
+
+
+def test_every_bare_number_that_is_yielded_counts_as_the_objective():
+    def train(config):
+        yield from (3, 2, 1, 0)
+
+    assert column(finished(train, {"x": ray.tune.grid_search([1])}, metric="loss", mode="min"), "loss") == [3, 2, 1, 0]
 
 
 def test_a_checkpoint_of_rays_is_copied_by_our_own_report():

@@ -2,8 +2,8 @@
 
 import inspect
 import numbers
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -58,18 +58,25 @@ class Function:
     def __call__(self, config: dict[Any, Any]) -> Any:
         returned = self._function(config, **self._parameters)
         if not inspect.isgenerator(returned):
-            return self._as_row(returned)
+            return _as_row(returned, _name_for_number)
+        name = cache(_name_for_number)  # Or the second number would take the first for the trial's own report.
         for result in returned:
-            if row := self._as_row(result):
+            if row := _as_row(result, name):
                 session.BRIDGE.report(row)
         return None
 
-    def _as_row(self, result: Any) -> Any:
-        current = api.current_session("report")
-        if isinstance(result, numbers.Real):
-            metric = current.orders.settings.metric
-            return {metric if metric and metric not in current.row else UNNAMED_METRIC: result}
-        return session.to_row(result, current) if isinstance(result, Mapping) and result else None
+
+def _name_for_number() -> str:
+    """The objective's, unless the trial has just reported that itself."""
+    current = api.current_session("report")
+    metric = current.orders.settings.metric
+    return metric if metric and metric not in current.row else UNNAMED_METRIC
+
+
+def _as_row(result: Any, name: Callable[[], str]) -> Any:
+    if isinstance(result, numbers.Real):
+        return {name(): result}
+    return session.to_row(result, api.current_session("report")) if isinstance(result, Mapping) and result else None
 
 
 class ClassTrainable(Trainable):
