@@ -115,7 +115,9 @@ class Catalogue:
                 folder = self.root.experiment(store, name)
                 stamp = stamp_of(folder)
                 unchanged = stamp is not None and name in before and before[name][0] == stamp
-                now[name] = before[name] if unchanged else (stamp, self._entry(store, name, folder, stamp is None))
+                entry = before[name][1] if unchanged else self._entry(store, name, folder, stamp is None)
+                # What kept a folder from being read, such as a lock or a permission, may pass and leave no mark.
+                now[name] = None if entry["summary"]["state"] == "UNREADABLE" else stamp, entry
             except Exception as error:  # One folder from elsewhere, however odd, must not hide the others.
                 if not os.path.islink(store / name):
                     now[name] = None, self._unreadable(store, name, error)
