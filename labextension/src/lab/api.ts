@@ -38,16 +38,6 @@ export interface Sought {
 
 export type SavedForm = Record<"text/plain" | "text/html", string>;
 
-/** The server answered, and said no. */
-export class Refusal extends Error {
-  constructor(
-    message: string,
-    readonly status: number,
-  ) {
-    super(message);
-  }
-}
-
 const READ_TIMEOUT_MS = 20_000;
 
 export function describe(error: unknown): string {
@@ -90,11 +80,11 @@ export class Api {
     });
     if (response.ok) return (await response.json()) as T;
     const { message } = (await response.json().catch(() => ({}))) as { message?: string };
-    if (message) throw new Refusal(message, response.status);
+    if (message) throw new Error(message);
     // Our own refusals all have words. These come from Jupyter itself, or from a proxy.
     if (response.status === 403 || response.status === 404) {
       const advice = "If tune_magic was installed after the server started, restart the server.";
-      throw new Refusal(`The Jupyter server does not serve experiments. ${advice}`, response.status);
+      throw new Error(`The Jupyter server does not serve experiments. ${advice}`);
     }
     throw new Error(`The Jupyter server answered with status ${response.status}.`);
   }

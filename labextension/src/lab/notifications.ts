@@ -2,9 +2,9 @@
 
 import { Notification } from "@jupyterlab/apputils";
 
+import { bestValue } from "../view/summary";
 import { counted } from "../view/wording";
 import type { Entry, Place } from "./api";
-import { bestValue } from "./best-value";
 import { keyOf, placeOf, type Overview } from "./overview";
 
 const GOOD_NEWS_MS = 10_000;

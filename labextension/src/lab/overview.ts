@@ -31,6 +31,11 @@ export class Overview {
     private readonly near: () => string[],
   ) {}
 
+  /** Those with work under way, in any of their runs. */
+  get active(): Entry[] {
+    return this.entries.filter(({ running, summary }) => running > 0 || summary.state === "RUNNING");
+  }
+
   refresh({ lookAgain = false } = {}): Promise<void> {
     this.lookAgain ||= lookAgain;
     return this.poller.refresh();
@@ -51,7 +56,6 @@ export class Overview {
     const changed = state() !== before;
     if (changed) this.changed.emit();
     if (this.error !== null) return "failing";
-    const running = this.entries.some((entry) => entry.running > 0 || entry.summary.state === "RUNNING");
-    return changed || running || this.searching ? "lively" : "quiet";
+    return changed || this.active.length > 0 || this.searching ? "lively" : "quiet";
   }
 }

@@ -34,8 +34,9 @@ export class Poller {
     });
   }
 
-  /** Reads now, asleep or not. Resolves at the end of a read that began after this call. */
+  /** Reads now, asleep or not. Resolves at the end of a read that began after this call, or when there can be none. */
   refresh(): Promise<void> {
+    if (this.lifetime.signal.aborted) return Promise.resolve();
     return new Promise((resolve) => {
       this.waiting.push(resolve);
       this.interval = this.intervals.lively;
@@ -46,6 +47,7 @@ export class Poller {
   dispose(): void {
     this.lifetime.abort();
     window.clearTimeout(this.timer);
+    for (const resolve of this.waiting.splice(0)) resolve();
   }
 
   private get isAwake(): boolean {

@@ -6,9 +6,9 @@ import { Widget } from "@lumino/widgets";
 import { Badge } from "../view/badge";
 import { KeyedList, element, setClippedText, setText, type Part } from "../view/dom";
 import { Progress } from "../view/progress";
+import { bestLabel, bestValue } from "../view/summary";
 import { timeOfDay } from "../view/wording";
 import type { Entry, Place } from "./api";
-import { bestValue } from "./best-value";
 import { tuneIcon } from "./icon";
 import { keyOf, placeOf, type Overview } from "./overview";
 
@@ -36,8 +36,7 @@ function row(first: Entry, open: Open): Part<Entry> {
       const best = bestValue(summary);
       const troubled = ["FAILED", "UNREADABLE"].includes(summary.state);
       setText(run, summary.run > 1 ? `run ${summary.run}` : "");
-      const label = summary.state === "DONE" ? "Best" : "Best so far";
-      setClippedText(remark, best && !troubled ? `${label} ${best}` : summary.reason);
+      setClippedText(remark, best && !troubled ? `${bestLabel(summary)} ${best}` : summary.reason);
       badge.update(summary.state);
       progress.update(summary);
     },

@@ -23,19 +23,15 @@ export class Status extends Widget {
   }
 
   get isActive(): boolean {
-    return this.active.length > 0;
-  }
-
-  private get active() {
-    return this.overview.entries.filter(({ running, summary }) => running > 0 || summary.state === "RUNNING");
+    return this.overview.active.length > 0;
   }
 
   private readonly paint = (): void => {
-    const { active, overview } = this;
+    const { active, error } = this.overview;
     const trials = active.reduce((sum, { running }) => sum + running, 0);
     const text = trials > 0 ? `${counted(trials, "trial")} running` : `${counted(active.length, "experiment")} waiting`;
     const lines = active.map(({ summary, running }) => `${summary.name}: ${counted(running, "trial")} running`);
-    setText(this.text, overview.error === null ? text : "Trials: unknown");
-    this.button.title = overview.error ?? lines.join("\n");
+    setText(this.text, error === null ? text : "Trials: unknown");
+    this.button.title = error ?? lines.join("\n");
   };
 }

@@ -1,7 +1,7 @@
 import type { Snapshot, Summary } from "../types";
 import { copyButton } from "./copy-button";
 import { KeyedList, element, setClippedText, setText, type Part } from "./dom";
-import { objectiveValue } from "./summary";
+import { bestLabel, bestValue } from "./summary";
 
 type Setting = [name: string, value: string];
 
@@ -27,12 +27,11 @@ export class Best implements Part<Summary | Snapshot> {
   readonly node = element("div", "tm-best", this.label, " ", this.value, " ", this.trial, " ", this.config, this.copy);
 
   update(summary: Summary | Snapshot): void {
-    const { best, metric, state } = summary;
-    const value = objectiveValue(summary);
+    const { best, metric } = summary;
     // Shown before the first result too, so that its arrival does not push the table down.
     this.node.hidden = metric === null;
-    setText(this.label, state === "DONE" ? "Best" : "Best so far");
-    setText(this.value, value === undefined ? "" : `${metric ?? ""} = ${value}`);
+    setText(this.label, bestLabel(summary));
+    setText(this.value, bestValue(summary));
     setText(this.trial, best ? `trial ${best.id}` : `no trial has reported ${metric ?? ""}`);
     this.settings.update(Object.entries(best?.config ?? {}));
     this.source = "best_source" in summary ? summary.best_source : null;

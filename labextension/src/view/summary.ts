@@ -18,6 +18,13 @@ export function valueOf(values: Record<string, string>, name: string): string | 
   return Object.hasOwn(values, name) ? values[name] : undefined;
 }
 
-export function objectiveValue({ best, metric }: Summary): string | undefined {
-  return best && metric !== null ? valueOf(best.metrics, metric) : undefined;
+/** Such as "accuracy = 0.97", or nothing. */
+export function bestValue({ best, metric }: Summary): string {
+  if (!best || metric === null) return "";
+  const value = valueOf(best.metrics, metric);
+  return value === undefined ? "" : `${metric} = ${value}`;
+}
+
+export function bestLabel({ state }: Summary): string {
+  return state === "DONE" ? "Best" : "Best so far";
 }
