@@ -6,7 +6,7 @@ import pytest
 
 import tune_magic as tune
 from tests.support.trials import reported
-from tests.support.waiting import iteration, states, until
+from tests.support.waiting import TELLING_GATE, iteration, states, until, until_told
 from tune_magic.client import waiting
 
 QUICK = "%%tune demo --max score --wait\nx = tune.grid_search([1, 2])\nprint('x is', x)\ntune.report(score=x)"
@@ -152,6 +152,7 @@ def test_a_verb_that_has_nothing_to_act_on_says_so(notebook):
 
 def test_pause_kill_resume_and_retry_act_on_the_run_or_on_trials(notebook, tmp_path, monkeypatch):
     monkeypatch.setattr(waiting, "_PAUSE_SECONDS", 0)
+    notebook.run(TELLING_GATE)
     notebook.run(f"""
         %%tune demo --samples 4 --steps 3 --concurrency 1
         for step in tune.steps():
@@ -168,6 +169,7 @@ def test_pause_kill_resume_and_retry_act_on_the_run_or_on_trials(notebook, tmp_p
             notebook.run(f"%tune kill demo {wrong}")
     assert notebook.run("%tune kill demo $some") == "Killed trials 1, 2 of demo, run 1.\n"
     assert notebook.run("%tune pause demo").startswith("Pausing demo, run 1. A trial stops at the end of its step")
+    until_told(tmp_path / "door", "stop", 0)
     (tmp_path / "door").touch()
     assert states(demo.wait()) == ["PAUSED", "KILLED", "KILLED", "PAUSED"]
     assert first_line(notebook, "%tune resume demo") == "Resumed demo, run 1."

@@ -1,3 +1,4 @@
+import os
 import time
 
 
@@ -34,9 +35,26 @@ def gate(path):
 """
 """Source for a notebook. A trial waits in `gate(path)` until the test creates that file."""
 
+TELLING_GATE = """
+def gate(path):
+    import os, sys, time
+    session = sys.modules["tune_magic.worker.session"].Session.current
+    while not os.path.exists(path):
+        for order in [f"{session.orders.settings.steps} steps", *["stop"] * bool(session.orders.yielding)]:
+            open(f"{path} {session.assignment.trial} {order}", "w").close()
+        time.sleep(0.01)
+"""
+"""As `GATE`, for `until_told`."""
+
+
+def until_told(door, order, *trials):
+    """Wait until the trials at this door have heard "stop", or a limit such as "9 steps".
+
+    A command returns once it is stored. A trial that is let through before the order has reached it runs on.
+    """
+    until(lambda: all(os.path.exists(f"{door} {trial} {order}") for trial in trials))
+
 
 def gate(path):
-    import os
-
     while not os.path.exists(path):
         time.sleep(0.01)
