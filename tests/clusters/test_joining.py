@@ -12,7 +12,7 @@ import pytest
 
 import tune_magic as tune
 from tests.support import processes
-from tests.support.cluster import MARK, Cluster, client_environment, free_port, hiding, own_network
+from tests.support.cluster import MARK, Cluster, client_environment, connections, free_port, hiding, own_network
 from tests.support.trials import reported
 from tests.support.waiting import iteration, iterations, states, until
 from tune_magic.client import routing
@@ -30,7 +30,7 @@ def where(config):
 
 
 def test_the_tests_own_cluster_keeps_to_loopback(cluster):
-    found = [c for node in cluster.nodes for process in node.processes() for c in process.net_connections()]
+    found = connections(process for node in cluster.nodes for process in node.processes())
 
     assert {c.laddr.ip.removeprefix("::ffff:") for c in found} == {"127.0.0.1"}
 

@@ -10,6 +10,7 @@ import sys
 import threading
 
 import numpy as np
+import psutil
 import pytest
 
 import tune_magic as tune
@@ -85,24 +86,41 @@ def test_running_out_of_memory_is_a_crash_that_says_so(own_runner, monkeypatch):
     assert "its process ran out of memory" in [event["text"] for event in experiment.trials[0].events()]
 
 
+def pid_in(path):
+    """Once a trial has written it. A limit that is given only then cannot run out while the trial is still loading."""
+    return int(until(lambda: path.exists() and path.read_text()))
+
+
 @pytest.mark.parametrize("limit", ["trial_timeout", "stall_timeout"])
 def test_timeouts_end_a_trial_that_holds_the_gil_in_silence(tmp_path, limit):
     def train(config):
         (tmp_path / "pid").write_text(str(os.getpid()))
         ctypes.PyDLL(None).sleep(600)
 
-    experiment = tune.run(train, **{limit: "2s"}).wait()
+    tune.run(train)
+    pid = pid_in(tmp_path / "pid")
 
-    assert (experiment.state, states(experiment)) == ("DONE", ["KILLED"])
-    assert f"{limit.replace('_', ' ')} of 2s" in experiment.trials[0].reason
-    until(lambda: not processes.alive(int((tmp_path / "pid").read_text())))
+    experiment = tune.run(train, **{limit: "1s"}).wait()
+
+    assert (experiment.run, experiment.state, states(experiment)) == (1, "DONE", ["KILLED"])
+    assert f"{limit.replace('_', ' ')} of 1s" in experiment.trials[0].reason
+    until(lambda: not processes.alive(pid))
 
 
-def test_the_time_budget_ends_stopped_and_waiting_trials():
-    experiment = tune.run(lambda config: os.kill(os.getpid(), signal.SIGSTOP), samples=2, concurrency=1, time_budget=2)
+def test_the_time_budget_ends_stopped_and_waiting_trials(tmp_path):
+    def train(config):
+        (tmp_path / "pid").write_text(str(os.getpid()))
+        signal.raise_signal(signal.SIGSTOP)  # Sent to the process, it would let this thread run on for a while.
 
-    assert (experiment.wait().state, states(experiment)) == ("DONE", ["KILLED", "KILLED"])
-    assert experiment.reason == "the time budget of 2s ran out"
+    tune.run(train, samples=2, concurrency=1)
+    worker = psutil.Process(pid_in(tmp_path / "pid"))
+    until(lambda: worker.status() == psutil.STATUS_STOPPED)
+
+    experiment = tune.run(train, samples=2, concurrency=1, time_budget=1).wait()
+
+    assert (experiment.run, experiment.state, states(experiment)) == (1, "DONE", ["KILLED", "KILLED"])
+    assert experiment.reason == "the time budget of 1s ran out"
+    until(lambda: not processes.alive(worker.pid))
 
 
 def test_a_damaged_checkpoint_falls_back_to_the_one_before_visibly():

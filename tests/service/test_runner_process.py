@@ -14,6 +14,7 @@ import pytest
 
 import tune_magic as tune
 from tests.support import processes
+from tests.support.cluster import connections
 from tests.support.waiting import gate, iteration, iterations, states, until
 from tune_magic.client import routing
 from tune_magic.link import home
@@ -74,7 +75,7 @@ def test_the_embedded_ray_is_private_and_shutdown_leaves_nothing(own_runner, tmp
     assert list((tmp_path / "home").iterdir()) == []
     socket = home.socket_path(Target().runner)
     assert [stat.S_IMODE(path.stat().st_mode) for path in (socket, socket.parent)] == [0o600, 0o700]
-    ends = [end for p in family for c in p.net_connections() for end in (c.laddr, c.raddr) if end]
+    ends = [end for c in connections(family) for end in (c.laddr, c.raddr) if end]
     addresses = [ipaddress.ip_address(end.ip) for end in ends]
     assert len(addresses) > 4
     assert all((getattr(address, "ipv4_mapped", None) or address).is_loopback for address in addresses)

@@ -40,6 +40,15 @@ def free_port(ip):
         return probe.getsockname()[1]
 
 
+def connections(family):
+    """Of those that are still there: Ray ends spare workers whenever it likes."""
+    found = []
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            found += process.net_connections()
+    return found
+
+
 def need(condition, reason):
     if not condition:
         (pytest.fail if os.environ.get("TUNE_MAGIC_NO_SKIP") == "1" else pytest.skip)(reason)
