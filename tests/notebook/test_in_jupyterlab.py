@@ -9,10 +9,9 @@ import tune_magic as tune
 from tests.support import processes
 from tests.support.browser import chromium_page
 from tests.support.lab import jupyter_lab
-from tests.support.waiting import GATE, iteration, iterations, states, until
+from tests.support.waiting import GATE, TELLING_GATE, iteration, iterations, states, until, until_told
 
 pytestmark = pytest.mark.browser
-PATIENCE = 90_000
 
 
 def cell(folder):
@@ -46,11 +45,11 @@ def test_after_the_runner_and_its_ray_are_killed_one_click_finishes_the_run(own_
         (tmp_path / "open").touch()
         listing = lab.run_cell(page, 2)
 
-        expect(listing.locator(".tm-state").first).to_contain_text("INTERRUPTED", timeout=PATIENCE)
+        expect(listing.locator(".tm-state").first).to_contain_text("INTERRUPTED")
         assert "RUNNING" not in states(demo)
         assert processes.runner() is None
         click(listing, "Resume experiment")
-        expect(listing.locator(".tm-state").first).to_contain_text("DONE", timeout=PATIENCE)
+        expect(listing.locator(".tm-state").first).to_contain_text("DONE")
 
     assert list(demo.results().score) == [6, 12, 18]
     for trial in demo.trials:
@@ -61,21 +60,22 @@ def test_after_the_runner_and_its_ray_are_killed_one_click_finishes_the_run(own_
 
 def test_the_buttons_kill_pause_and_resume_trials(tmp_path):
     with chromium_page() as page, jupyter_lab(tmp_path, {}) as lab:
-        lab.write_notebook("demo.ipynb", "%load_ext tune_magic" + GATE, cell(tmp_path))
+        lab.write_notebook("demo.ipynb", "%load_ext tune_magic" + TELLING_GATE, cell(tmp_path))
         lab.open(page, "demo.ipynb")
         lab.run_cell(page, 0)
         panel = lab.run_cell(page, 1)
         demo = tune.get_experiment("demo")
 
         def shows(trial, state):
-            expect(panel.locator(f'[data-trial="{trial}"] .tm-state')).to_contain_text(state, timeout=PATIENCE)
+            expect(panel.locator(f'[data-trial="{trial}"] .tm-state')).to_contain_text(state)
 
         until(lambda: [iteration(trial) for trial in demo.trials] == [3, 3, 3])
         shows(2, "RUNNING")
         click(panel, "Kill trial 2")
         shows(2, "KILLED")
         click(panel, "Pause trial 1")
-        expect(panel.locator('[data-trial="1"]')).to_contain_text("to be paused", timeout=PATIENCE)
+        expect(panel.locator('[data-trial="1"]')).to_contain_text("to be paused")
+        until_told(tmp_path / "open", "stop", 1)
         (tmp_path / "open").touch()
         shows(0, "DONE")
         shows(1, "PAUSED")
@@ -88,23 +88,21 @@ def test_the_buttons_kill_pause_and_resume_trials(tmp_path):
         expect(panel.locator(".tm-best")).to_contain_text("18")
 
         panel.get_by_role("application").press("ArrowLeft")
-        expect(panel.get_by_role("tooltip")).to_have_text(
-            "Trial 2 · Done · best score = 18 at step 6", timeout=PATIENCE
-        )
+        expect(panel.get_by_role("tooltip")).to_have_text("Trial 2 · Done · best score = 18 at step 6")
         click(panel, "Sort by score")
-        expect(panel.locator(".tm-opener")).to_have_text(["2", "1", "0"], timeout=PATIENCE)
+        expect(panel.locator(".tm-opener")).to_have_text(["2", "1", "0"])
         panel.get_by_label("Filter trials").fill("rate<2")
-        expect(panel.locator(".tm-opener")).to_have_text(["0"], timeout=PATIENCE)
+        expect(panel.locator(".tm-opener")).to_have_text(["0"])
         click(panel, "Open trial 0")
-        expect(panel.get_by_role("group", name="Log")).to_contain_text("step 5", timeout=PATIENCE)
+        expect(panel.get_by_role("group", name="Log")).to_contain_text("step 5")
 
         click(panel, "Adjust experiment")
         panel.get_by_label("Steps").fill("7")
         click(panel, "Apply")
-        expect(panel.locator(".tm-best")).to_contain_text("score = 21", timeout=PATIENCE)
-        expect(panel.locator(".tm-overview .tm-state")).to_have_text("DONE", timeout=PATIENCE)
+        expect(panel.locator(".tm-best")).to_contain_text("score = 21")
+        expect(panel.locator(".tm-overview .tm-state")).to_have_text("DONE")
 
         click(panel, "Delete experiment")
         click(panel, "Delete for good")
-        expect(panel.get_by_role("status")).to_have_text("Deleted run 1 of demo.", timeout=PATIENCE)
+        expect(panel.get_by_role("status")).to_have_text("Deleted run 1 of demo.")
         expect(panel.get_by_role("button", name="Adjust experiment")).to_be_disabled()

@@ -13,10 +13,11 @@ from tests.support.browser import chromium_page
 from tests.support.stored import Scribe
 from tests.support.waiting import GATE, iteration, states, until
 from tune_magic.client import routing
+from tune_magic.core.commands import Pause
+from tune_magic.core.events import DiskFreed, Outcome
 from tune_magic.store.layout import Folder
 
 pytestmark = pytest.mark.browser
-PATIENCE = 60_000
 NOTEBOOK = "project/demo.ipynb"
 SETUP = "%load_ext tune_magic" + GATE
 MIME_TYPE = "application/vnd.tune-magic.panel"
@@ -59,11 +60,11 @@ def at_the_gate(store):
 
 
 def click(area, name):
-    area.get_by_role("button", name=name, exact=True).click(timeout=PATIENCE)
+    area.get_by_role("button", name=name, exact=True).click()
 
 
 def says(area, text):
-    expect(area).to_contain_text(text, timeout=PATIENCE)
+    expect(area).to_contain_text(text)
 
 
 def state(area, trial=None):
@@ -71,7 +72,13 @@ def state(area, trial=None):
 
 
 def form(area, kind):
-    expect(area.locator(".tm-output")).to_have_attribute("data-form", kind, timeout=PATIENCE)
+    expect(area.locator(".tm-output")).to_have_attribute("data-form", kind)
+
+
+def open_sidebar(lab, page):
+    page.goto(f"{lab.url}lab?reset&token={lab.token}")
+    page.get_by_role("tab", name="Experiments").click()
+    return page.locator(".tm-sidebar")
 
 
 def saved_panel(lab, page, name, index):
@@ -136,9 +143,7 @@ def test_the_sidebar_and_the_status_bar_work_with_no_notebook(lab, page, project
     store = project / "deep" / "sweeps"
     notebook.run(cell(tmp_path, f"--store {store}"))
     demo = at_the_gate(store)
-    page.goto(f"{lab.url}lab?reset&token={lab.token}")
-    page.get_by_role("tab", name="Experiments").click(timeout=PATIENCE)
-    sidebar, status, tab = page.locator(".tm-sidebar"), page.locator(".tm-status"), page.locator(".tm-tab")
+    sidebar, status, tab = open_sidebar(lab, page), page.locator(".tm-status"), page.locator(".tm-tab")
     click(sidebar, "Look for experiments again")
     says(sidebar, "project/deep/sweeps")
     says(state(sidebar), "RUNNING")
@@ -167,6 +172,54 @@ def test_the_sidebar_and_the_status_bar_work_with_no_notebook(lab, page, project
     (tmp_path / "open").touch()
     says(page.locator(".Toastify"), "demo is done. Best score = 9. 1 trial killed.")
     assert states(demo) == ["KILLED", "DONE", "DONE"]
+
+
+def test_a_failure_and_a_full_disk_are_told_and_a_pause_is_not(lab, page, project):
+    paused, doomed, cramped = (Scribe(project / "tune_results" / name) for name in ("paused", "doomed", "cramped"))
+    sidebar, toasts = open_sidebar(lab, page), page.locator(".Toastify__toast")
+    click(sidebar, "Look for experiments again")
+    expect(sidebar.locator(".tm-state")).to_have_text(["RUNNING"] * 3)
+
+    paused.live.runner.command(Pause(), paused.now)
+    paused.hosted.commit()
+    doomed.play(0, [], Outcome.RAISED)
+    doomed.close()
+    cramped.play(0, [], Outcome.DISK_FULL)
+
+    expect(sidebar.locator(".tm-state")).to_have_text(["PAUSED", "FAILED", "PAUSED"])
+    expect(toasts.filter(has_text="doomed has failed. Every trial failed.")).to_be_visible()
+    expect(toasts.filter(has_text="cramped is paused, as the disk is full.")).to_be_visible()
+    expect(toasts).to_have_count(2)
+    click(toasts.filter(has_text="doomed"), "Open")
+    says(page.locator(".tm-tab .tm-name"), "doomed")
+
+    cramped.hosted.tell_all(DiskFreed())
+    cramped.hosted.commit()
+    click(sidebar, "Look for experiments again")
+    expect(toasts.filter(has_text="cramped")).to_have_count(0)
+    paused.close()
+    cramped.close()
+
+
+def test_a_long_sidebar_is_filtered_by_name_folder_and_state(lab, page, project):
+    for number in range(7):
+        Scribe(project / "tune_results" / f"net{number}").close()
+    sidebar = open_sidebar(lab, page)
+    box, names = sidebar.get_by_label("Filter by name, folder or state"), sidebar.locator(".tm-side-name")
+    click(sidebar, "Look for experiments again")
+    expect(names).to_have_count(7)
+    expect(box).to_be_hidden()
+    Scribe(project / "trees" / "Forest").play(0, [{"loss": 0.5}])
+    click(sidebar, "Look for experiments again")
+    expect(names).to_have_count(8)
+
+    for typed, found in [("NET3", "net3"), ("trees/", "Forest"), ("interrupted 5", "net5"), ("done", "Forest")]:
+        box.fill(typed)
+        expect(names).to_have_text([found])
+    box.fill("forest interrupted")
+    says(sidebar, "No experiment matches.")
+    box.fill("")
+    expect(names).to_have_count(8)
 
 
 @pytest.mark.slow
@@ -237,11 +290,14 @@ def test_an_untrusted_notebook_shows_its_panel_which_rests_when_quiet_and_sleeps
     }""")
 
     def pass_a_minute():
-        page.evaluate("window.asked = []")
+        """Reads for each minute. The page's clock also runs by itself, so on a slow machine more than one passes."""
+        began = page.evaluate("window.asked = [], Date.now()")
         for _ in range(30):
             page.clock.run_for(2_000)
             until(lambda: page.evaluate("window.open_requests") == 0)
-        return reads("/view"), reads("/experiments")
+        counts = reads("/view"), reads("/experiments")
+        minutes = (page.evaluate("Date.now()") - began) / 60_000
+        return tuple(count / minutes for count in counts)
 
     views, overviews = pass_a_minute()
     assert 0 < views <= 20 and 0 < overviews <= 10

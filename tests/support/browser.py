@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Page, expect, sync_playwright
 
+_PATIENCE_MS = 90_000
+"""For whatever a test waits for in a page. It only turns a hang into a failure."""
 _NAMES = ("chromium", "chromium-browser")
 _FLAGS = (
     "--disable-gpu",
@@ -35,4 +37,7 @@ def chromium_page() -> Iterator[Page]:
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=executable, args=_FLAGS) as browser,
     ):
-        yield browser.new_context(viewport={"width": 1280, "height": 1000}).new_page()
+        expect.set_options(timeout=_PATIENCE_MS)
+        context = browser.new_context(viewport={"width": 1280, "height": 1000})
+        context.set_default_timeout(_PATIENCE_MS)
+        yield context.new_page()

@@ -27,6 +27,10 @@ _MOUNT = """async ([source, frame]) => {
     window.addView = () => void removers.push(widget.render({model, el: document.body}));
     addView();
 }"""
+_NO_DEADLINES = """() => {
+    const start = window.setTimeout.bind(window);
+    window.setTimeout = (action, delay, ...rest) => (delay >= 1000 ? 0 : start(action, delay, ...rest));
+}"""
 _PUSH = "changes => { model.frame = {...model.frame, ...JSON.parse(changes)}; model.emit('change:frame'); }"
 
 
@@ -35,6 +39,11 @@ class Stage:
         self.page = page
 
     def mount(self, view, **changes):
+        """However slow the test is, the panel never gives up on an answer, and no message of its own fades."""
+        self.page.evaluate(_NO_DEADLINES)
+        self._mount(view, changes)
+
+    def _mount(self, view, changes):
         self.page.set_content("<!doctype html><body></body>")
         self.page.add_style_tag(path=BUNDLE / "panel.css")
         frame = {"view": view, "error": None, "since": None, "query": {}, "asked": None, "replies": {}} | changes
@@ -44,7 +53,7 @@ class Stage:
         """It is noon, and time passes only by `page.clock.run_for`."""
         self.page.clock.install(time="2030-01-01T11:00:00Z")
         self.page.clock.pause_at("2030-01-01T12:00:00Z")
-        self.mount(view, **changes)
+        self._mount(view, changes)
 
     def push(self, **changes):
         self.page.evaluate(_PUSH, json.dumps(changes))

@@ -1,9 +1,11 @@
+import math
 import threading
 import time
 from itertools import count, pairwise
 
 import pytest
 
+from tests.support.waiting import until
 from tests.ui.views import FakeSource, listing, snapshot, summary, trial
 from tune_magic.core.errors import TuneError
 from tune_magic.ui import widget
@@ -36,18 +38,10 @@ class Connection:
         return [message["type"] for message in self.custom]
 
     def frame_where(self, condition):
-        return eventually(lambda: next((frame for _, frame in self.updates if condition(frame)), None))
+        return until(lambda: next((frame for _, frame in self.updates if condition(frame)), None))
 
     def frame_with_reply(self, request, status):
         return self.frame_where(lambda frame: frame["replies"].get(request, {}).get("status") == status)
-
-
-def eventually(probe):
-    deadline = time.monotonic() + 30
-    while not (result := probe()):
-        assert time.monotonic() < deadline, "The condition never came true."
-        time.sleep(0.01)
-    return result
 
 
 def pollers():
@@ -56,7 +50,7 @@ def pollers():
 
 def read_again(source, times=2):
     target = len(source.queries) + times
-    return eventually(lambda: len(source.queries) >= target)
+    return until(lambda: len(source.queries) >= target)
 
 
 def gaps(times):
@@ -79,8 +73,14 @@ def connect(capfd):
     yield connect
     for connection in connections:
         connection.panel.close()
-    eventually(lambda: pollers() == 0)
+    until(lambda: pollers() == 0)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.fixture(autouse=True)
+def no_beats_by_the_clock(monkeypatch):
+    """A test that happens to be slow must see the same messages as a quick one."""
+    monkeypatch.setattr(widget, "BEAT_INTERVAL", math.inf)
 
 
 def test_a_new_panel_holds_the_view_and_its_fallbacks(connect, source):
@@ -112,7 +112,7 @@ def test_changes_clicks_and_paging_share_four_updates_a_second(connect, source):
         browser.send({"type": "ask", "id": f"ask-{next(requests)}", "query": {"offset": 20}})
         return len(browser.updates) >= 8
 
-    eventually(pester)
+    until(pester)
     assert min(gaps([at for at, _ in browser.updates])) >= 0.25
     assert browser.custom == []
 
@@ -120,7 +120,7 @@ def test_changes_clicks_and_paging_share_four_updates_a_second(connect, source):
 def test_an_idle_panel_backs_off_and_still_notices_a_change(connect):
     source = FakeSource(listing([summary(state="DONE", counts={"DONE": 10})]))
     browser = connect(source)
-    eventually(lambda: max(gaps(source.read_times), default=0) >= IDLE_INTERVAL)
+    until(lambda: max(gaps(source.read_times), default=0) >= IDLE_INTERVAL)
     source.view = listing()
     assert browser.frame_where(lambda frame: frame["view"] == listing())
 
@@ -137,7 +137,7 @@ def test_closing_ends_the_polling_for_good(connect, source):
     browser = connect(source)
     comm = browser.panel.comm
     browser.panel.close()
-    eventually(lambda: pollers() == 0)
+    until(lambda: pollers() == 0)
     comm.handle_msg({"content": {"data": {"method": "custom", "content": {"type": "shown"}}}, "buffers": []})
     assert pollers() == 0
 
@@ -148,7 +148,7 @@ def test_fifty_reruns_leave_one_poller(connect, source):
         browser.send({"type": "shown"})
         browser.send({"type": "hidden"})
     connect(source).send({"type": "shown"})
-    assert eventually(lambda: pollers() == 1)
+    assert until(lambda: pollers() == 1)
 
 
 def test_without_a_browser_only_the_newest_panels_are_polled(connect, source):
@@ -157,7 +157,7 @@ def test_without_a_browser_only_the_newest_panels_are_polled(connect, source):
     for _ in range(50):
         connect(source)
     connect(newest)
-    assert eventually(lambda: pollers() == MAX_UNCONFIRMED + 1)
+    assert until(lambda: pollers() == MAX_UNCONFIRMED + 1)
     assert read_again(watched)
     assert read_again(newest)
 
@@ -165,7 +165,7 @@ def test_without_a_browser_only_the_newest_panels_are_polled(connect, source):
 def test_a_hidden_panel_calls_the_roll_and_wakes_for_any_view_that_answers(connect, source):
     browser = connect(source)
     browser.send({"type": "hidden"})
-    eventually(lambda: pollers() == 0)
+    until(lambda: pollers() == 0)
     assert browser.custom == [{"type": "roll-call"}]
     source.view = snapshot(elapsed=99)
     browser.send({"type": "shown"})
@@ -177,7 +177,7 @@ def test_a_stuck_read_holds_up_neither_other_panels_nor_the_receipt_of_a_click(c
     browser = connect(source)
     connect(other)
     source.read_gate.clear()
-    read_again(source, 1)
+    until(source.stuck.is_set)
     browser.send(KILL)
     assert browser.frame_with_reply("a", "working")
     assert read_again(other)
@@ -240,25 +240,25 @@ def test_a_malformed_request_is_refused(connect, source, changes):
 def test_a_panel_beats_while_nothing_changes_then_rests_until_a_browser_speaks(connect, source, monkeypatch):
     monkeypatch.setattr(widget, "BEAT_INTERVAL", 0.1)
     browser = connect(source)
-    eventually(lambda: browser.signals().count("beat") >= 2)
-    monkeypatch.setattr(widget, "REST_AFTER", 0)
-    eventually(lambda: "rest" in browser.signals())
+    until(lambda: browser.signals().count("beat") >= 2)
+    browser.panel._heard_at -= widget.REST_AFTER
+    browser.panel._published_at -= widget.REST_AFTER
+    until(lambda: "rest" in browser.signals())
     read_again(source, 3)
     assert browser.signals()[-2:] == ["beat", "rest"]
-    monkeypatch.setattr(widget, "REST_AFTER", time.monotonic() - source.read_times[1])
     browser.send({"type": "shown"})
-    eventually(lambda: browser.signals()[-1] == "beat")
+    until(lambda: browser.signals()[-1] == "beat")
     assert browser.updates == []
 
 
 def test_refresh_is_answered_on_the_kernels_thread_and_admits_that_a_read_hangs(connect, source):
     browser = connect(source)
     source.read_gate.clear()
-    read_again(source, 1)
+    until(source.stuck.is_set)
     browser.send({"type": "refresh"})
     assert [frame["view"] for _, frame in browser.updates] == [snapshot()]
     assert browser.signals() == ["beat"]
-    eventually(lambda: browser.send({"type": "refresh"}) or browser.custom[-1]["age"] >= 0.5)
+    until(lambda: browser.send({"type": "refresh"}) or browser.custom[-1]["age"] >= 0.5)
     source.read_gate.set()
 
 

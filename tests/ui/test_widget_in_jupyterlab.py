@@ -4,12 +4,12 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.lab import jupyter_lab
+from tests.support.waiting import until
 from tests.ui.stage import ROOT
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 SILENCE = "the kernel is busy or was restarted"
-KERNEL_TIMEOUT_MS = 30_000
 
 SET_UP = """
 import threading
@@ -62,11 +62,11 @@ def test_the_panel_follows_the_theme_and_gets_the_mouse_and_keyboard(lab, page, 
     expect(panel.get_by_role("tab", name="Best over time")).to_be_focused()
     state = panel.locator('[data-trial="3"] .tm-state')
     panel.get_by_role("button", name="Kill trial 3").click()
-    expect(state).to_have_text("KILLED", timeout=KERNEL_TIMEOUT_MS)
+    expect(state).to_have_text("KILLED")
     panel.get_by_role("button", name="Resume trial 3").press("Enter")
-    expect(state).to_have_text("RUNNING", timeout=KERNEL_TIMEOUT_MS)
+    expect(state).to_have_text("RUNNING")
     panel.get_by_role("button", name="Kill trial 3").press("Space")
-    expect(state).to_have_text("KILLED", timeout=KERNEL_TIMEOUT_MS)
+    expect(state).to_have_text("KILLED")
     expect(panel.locator(".tm-panel")).to_have_css("background-color", "rgb(255, 255, 255)")
     lab.set_theme(page, "JupyterLab Dark")
     expect(panel.locator(".tm-panel")).to_have_css("background-color", "rgb(33, 33, 33)")
@@ -74,12 +74,12 @@ def test_the_panel_follows_the_theme_and_gets_the_mouse_and_keyboard(lab, page, 
 
 def test_updates_and_beats_reach_the_page_while_a_cell_blocks(lab, page, panel):
     lab.run_cell(page, 2, wait=False)
-    expect(panel).to_contain_text("changed from outside", timeout=KERNEL_TIMEOUT_MS)
+    expect(panel).to_contain_text("changed from outside")
     assert page.evaluate(NEXT_SIGNAL) == "beat"
     panel.get_by_role("button", name="Kill trial 3").click()
-    expect(panel.get_by_role("alert")).to_contain_text(SILENCE, timeout=KERNEL_TIMEOUT_MS)
+    expect(panel.get_by_role("alert")).to_contain_text(SILENCE)
     (lab.root / "release").touch()
-    expect(panel.locator('[data-trial="3"] .tm-state')).to_have_text("KILLED", timeout=KERNEL_TIMEOUT_MS)
+    expect(panel.locator('[data-trial="3"] .tm-state')).to_have_text("KILLED")
     expect(panel.get_by_role("alert")).to_have_count(0)
 
 
@@ -88,12 +88,12 @@ def test_running_the_cell_again_ends_the_old_poller(lab, page, panel):
         lab.run_cell(page, 1).locator(".tm-panel").wait_for()
     # The kernel takes messages in order, so by this answer it has heard of every removed view.
     panel.get_by_role("button", name="Kill trial 3").click()
-    expect(panel.locator('[data-trial="3"] .tm-state')).to_have_text("KILLED", timeout=KERNEL_TIMEOUT_MS)
-    expect(lab.run_cell(page, 3).locator(".jp-OutputArea-output")).to_have_text("1")
+    expect(panel.locator('[data-trial="3"] .tm-state')).to_have_text("KILLED")
+    until(lambda: lab.run_cell(page, 3).locator(".jp-OutputArea-output").inner_text().strip() == "1")
 
 
 def test_a_restart_is_noticed_without_a_click(lab, page, panel):
     lab.restart_kernel(page)
-    expect(panel.get_by_role("alert")).to_contain_text("Not up to date since", timeout=KERNEL_TIMEOUT_MS)
+    expect(panel.get_by_role("alert")).to_contain_text("Not up to date since")
     expect(panel.get_by_role("alert")).to_contain_text("run %tune")
     expect(panel.get_by_role("button", name="Kill trial 3")).to_be_disabled()

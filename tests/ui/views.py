@@ -175,6 +175,7 @@ class FakeSource:
         self.view = view
         self.refusal: Exception | None = None
         self.read_gate, self.act_gate = threading.Event(), threading.Event()
+        self.stuck = threading.Event()
         self.read_gate.set()
         self.act_gate.set()
         self.queries: list[Query] = []
@@ -184,7 +185,9 @@ class FakeSource:
     def read(self, query: Query) -> View:
         self.queries.append(query)
         self.read_times.append(time.monotonic())
-        self.read_gate.wait()
+        if not self.read_gate.is_set():
+            self.stuck.set()
+            self.read_gate.wait()
         view = self.view
         if isinstance(view, Exception):
             raise view
