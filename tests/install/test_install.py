@@ -46,11 +46,16 @@ def in_use(installed, own_runner):
     used = []
     yield lambda *arguments: used.append(installed(*arguments)) or used[-1]
     for installation in used:
-        installation.run("python", "-c", "from tune_magic.client.routing import shut_down; shut_down()")
+        installation.run("tune-magic", "shutdown")
 
 
 def packages(installation):
     return {package["name"].lower() for package in json.loads(installation.run("pip", "list", "--format=json"))}
+
+
+def listed(installation, folder):
+    found = json.loads(installation.run("tune-magic", "list", "--json", cwd=folder))
+    return [(experiment["name"], experiment["state"], experiment["total"]) for experiment in found["experiments"]]
 
 
 def files_in(folder):
@@ -97,7 +102,11 @@ def test_every_file_of_the_package_is_installed_with_no_test_tool_or_framework(i
 
 
 def test_the_wheel_alone_runs_an_experiment(in_use, tmp_path):
-    assert in_use("wheel").run("python", "-c", SCRIPT, cwd=tmp_path) == f"{['DONE'] * 12}\n"
+    installation = in_use("wheel")
+
+    assert installation.run("python", "-c", SCRIPT, cwd=tmp_path) == f"{['DONE'] * 12}\n"
+    assert listed(installation, tmp_path) == [("train", "DONE", 12)]
+    assert "none found" in installation.run("tune-magic", "doctor", cwd=tmp_path)
 
 
 @pytest.mark.browser
@@ -121,3 +130,8 @@ def test_the_quickstart_runs_in_jupyterlab_and_shows_in_the_sidebar(in_use, sour
             sidebar = page.locator(".tm-sidebar")
             expect(sidebar.get_by_role("button", name="Open mlp", exact=True)).to_be_visible(timeout=PATIENCE)
             expect(sidebar).to_contain_text("40 of 40 trials finished", timeout=PATIENCE)
+
+    assert listed(installation, tmp_path) == [("mlp", "DONE", 40)]
+    doctor = json.loads(installation.run("tune-magic", "doctor", "--json", cwd=tmp_path))
+    assert doctor["problems"] == []
+    assert Path(doctor["extension"]).is_relative_to(installation.folder)

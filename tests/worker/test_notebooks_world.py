@@ -217,3 +217,38 @@ def test_a_local_module_hides_an_installed_one_that_a_warm_worker_has_loaded(not
 
     assert [run.own[0] for run in (before, during, after)] == [False, True, False]
     assert before.pid[0] == during.pid[0] == after.pid[0]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs type parameters")
+def test_type_statements_and_generics_work_in_the_notebook_and_in_the_cell(notebook):
+    notebook.run("""
+        type Batch = list[float]
+        def first[T](items: list[T], batch: Batch = ()) -> T:
+            return items[0]
+    """)
+    demo = start(
+        notebook,
+        "",
+        """
+        type Pair[T] = tuple[T, T]
+        class Model:
+            Size = int
+            def double[T](self, item: T, size: Size = 2) -> Pair[T]:
+                return (item,) * size
+        model = Model()
+        for step in tune.steps(2):
+            pair: Batch = model.double(first([step + 1]))
+            tune.report(text=f"{"+".join(map(str, pair))}")
+        """,
+    ).wait()
+
+    assert demo.trials[0].last_result["text"] == "2+2"
+    assert demo.trials[0].load().model.double(3) == (3, 3)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs type parameters")
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="cloudpickle drops a TypeVar's infer_variance")
+def test_a_type_parameter_comes_back_from_a_trial_with_its_variance(notebook):
+    demo = start(notebook, "", "type Pair[T] = tuple[T, T]\nfor step in tune.steps(1):\n    tune.report(x=1)").wait()
+
+    assert repr(demo.trials[0].load().Pair.__value__) == "tuple[T, T]"

@@ -2,7 +2,7 @@
 
 import dis
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from itertools import zip_longest
 from types import CodeType
 from typing import Any, NamedTuple
@@ -22,19 +22,27 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
-def global_reads(code: CodeType) -> list[str]:
-    """The global names that `code`, or anything defined in it, reads."""
-    names: dict[str, None] = {}
-    for inner in nested(code):
-        own = set()
-        for instruction in dis.get_instructions(inner):
-            if instruction.opname == "STORE_NAME":  # In a class body.
-                own.add(instruction.argval)
-            elif instruction.opname == "LOAD_GLOBAL" or (
-                instruction.opname in ("LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS") and instruction.argval not in own
-            ):
-                names[instruction.argval] = None
-    return list(names)
+def global_reads(code: CodeType, in_class: Set[str] = frozenset()) -> list[str]:
+    """The global names that `code`, or anything defined in it, reads.
+
+    `in_class` is what the class around it has set, where a generic method's annotations look first.
+    """
+    names: list[str] = []
+    own: set[str] = set()
+    for instruction in dis.get_instructions(code):
+        operation, name = instruction.opname, instruction.argval
+        if operation == "STORE_NAME":  # In a class body.
+            own.add(name)
+        elif (
+            operation == "LOAD_GLOBAL"
+            or (operation == "LOAD_NAME" and name not in own)
+            or (operation == "LOAD_FROM_DICT_OR_GLOBALS" and name not in in_class)
+        ):
+            names.append(name)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            names += global_reads(constant, own or in_class)
+    return list(dict.fromkeys(names))
 
 
 def arguments_of(code: CodeType, *operations: str) -> set[str]:
