@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.support.trials import finish, reported, start
+from tests.support.waiting import until
 from tune_magic import ExperimentFailed, TuneError
 
 PEAK_AT_TWO = "for step in tune.steps(5): tune.report(score=-abs(step - 1))"
@@ -109,6 +110,15 @@ def test_a_trial_with_no_checkpoint_says_how_to_get_one(notebook):
 
     with pytest.raises(TuneError, match=r"has no checkpoint. To get them, train in `for i in tune.steps\(\):`"):
         trial.load()
+
+
+def test_a_trial_that_has_not_reached_its_end_says_that_this_is_why(notebook):
+    demo = start(notebook, "", "import time\ntime.sleep(1000)")
+    until(lambda: demo.trials)
+    demo.kill()
+
+    with pytest.raises(TuneError, match=r"Trial 0 is KILLED, and has no checkpoint\. wait\(\) returns"):
+        demo.trials[0].load()
 
 
 def test_a_config_gives_back_the_objects_that_were_chosen(notebook):

@@ -1,6 +1,7 @@
 """Getting the user's objects back out of a store. This is the only client code that unpickles."""
 
 import types
+from collections.abc import Mapping
 from typing import Any
 
 from tune_magic.client.handle import Handle
@@ -16,12 +17,26 @@ from tune_magic.worker.checkpoint import Checkpoint
 from tune_magic.worker.config import materialise
 from tune_magic.worker.trainable import returned_by_save
 
+_LEFT_OUT = {
+    "unsaved": " It could not be pickled.",
+    "too_large": " Only a tune.steps() loop saves one so large. tune.steps(1) will do for a single fit.",
+    "unchanged": " It is the notebook's own, and the cell did not change it.",
+}
+
 
 class Variables(types.SimpleNamespace):
     """A cell's variables at a checkpoint, as attributes."""
 
+    __slots__ = ("__left_out",)
+
+    def __init__(self, values: Mapping[str, Any] = {}, left_out: Mapping[str, str] = {}) -> None:
+        super().__init__(**values)
+        self.__left_out = left_out
+
     def __getattr__(self, name: str) -> Any:
-        hint = did_you_mean(name, vars(self)) or f" It has {', '.join(sorted(vars(self)))}."
+        hint = (
+            self.__left_out.get(name) or did_you_mean(name, vars(self)) or f" It has {', '.join(sorted(vars(self)))}."
+        )
         raise AttributeError(f"The checkpoint has no variable {name}.{hint}")
 
     def __repr__(self) -> str:
@@ -39,7 +54,8 @@ def load_checkpoint(handle: Handle, saved: CheckpointRecord, spec: Spec) -> Any:
             if saved.kind == "directory":
                 returned = returned_by_save(path)
                 return Checkpoint(path) if returned is None else returned
-            values = contents.load_alone(Archive(path, handle.blob), saved.kind)
+            stored = Archive(path, handle.blob)
+            values = contents.load_alone(stored, saved.kind)
             program.import_submodules()
     except FileNotFoundError:
         if path.exists():
@@ -47,7 +63,8 @@ def load_checkpoint(handle: Handle, saved: CheckpointRecord, spec: Spec) -> Any:
         raise files.Damaged(f"{path.name} is missing") from None
     if saved.kind == "object":
         return values["checkpoint"]
-    return Variables(**{name: value for name, value in values.items() if name.isidentifier()})
+    left_out = {name: why for key, why in _LEFT_OUT.items() for name in stored.meta.get(key, ())}
+    return Variables({name: value for name, value in values.items() if name.isidentifier()}, left_out)
 
 
 def real_config(handle: Handle, record: TrialRecord, spec: Spec) -> dict[Any, Any]:

@@ -107,7 +107,7 @@ class Trial:
     def load(self, which: Literal["last", "best"] | int = "last") -> Any:
         """A checkpoint: the newest, the one with the best objective, or that of an iteration.
 
-        After a `tune.steps()` loop, the cell's variables are its attributes. Loading unpickles, so it runs code.
+        For a `%%tune` cell, the cell's variables are its attributes. Loading unpickles, so it runs code.
         """
         skipped: dict[str, Damaged] = {}
         while True:
@@ -134,6 +134,11 @@ class Trial:
         usable = [saved for saved in record.checkpoints if saved.path not in skipped]
         if not usable and record.checkpoints:
             raise Damaged(f"Every checkpoint of trial {self._id} is damaged: {skipped[record.checkpoints[-1].path]}.")
+        if not usable and record.state != "DONE":
+            raise TuneError(
+                f"Trial {self._id} is {record.state}, and has no checkpoint. wait() returns once trials have ended; "
+                "one with no tune.steps() loop saves its variables only if it runs to its end."
+            )
         if not usable:
             raise TuneError(
                 f"Trial {self._id} has no checkpoint. To get them, train in `for i in tune.steps():` (tune.steps(1) "

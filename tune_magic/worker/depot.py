@@ -19,6 +19,7 @@ from tune_magic.worker.outbox import Outbox
 from tune_magic.worker.protocol import Chunk, Context, Fetch, Upload
 
 _CACHE_SECONDS = 24 * 3600
+_ROOM_FOR_RESULTS = 256 << 20
 
 
 class StoreFull(BaseException):
@@ -121,6 +122,16 @@ class Depot:
         self._stored_parts = set(parts)
         sizes = {digest: piece.size for digest, piece in parts.items()}
         return CheckpointRecord(iteration, path, kind, {"": (packed.file.size, packed.file.digest)}, sizes, resumable)
+
+    def save_if_room(self, trial: int, iteration: int, packed: Packed) -> CheckpointRecord | None:
+        """Variables that nothing resumes from, which are not worth filling the disk for."""
+        size = packed.file.size + sum(piece.size for digest, piece in packed.parts.items() if digest not in self._data)
+        if self.direct and shutil.disk_usage(self._context.staging).free < size + _ROOM_FOR_RESULTS:
+            return None
+        try:
+            return self.save_packed(trial, iteration, "variables", packed, resumable=False)
+        except StoreFull:  # A quota, which the free space does not show.
+            return None
 
     def save_directory(self, trial: int, iteration: int, source: Path) -> CheckpointRecord:
         path = checkpoint_path(self._context.run, trial, iteration)

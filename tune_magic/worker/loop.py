@@ -1,6 +1,6 @@
 """Running a cell: its set-up, its `tune.steps()` loop with automatic checkpoints, and what follows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any
 
@@ -9,8 +9,15 @@ from tune_magic.core.errors import TuneError
 from tune_magic.core.events import Outcome
 from tune_magic.core.trial import CheckpointRecord
 from tune_magic.worker.cell import CompiledCell
-from tune_magic.worker.session import Mode, Session
+from tune_magic.worker.leftovers import Leftovers
+from tune_magic.worker.session import Mode, Session, TrialEnded
 from tune_magic.worker.variables import Variables
+
+_ONE_REPORT = (
+    "The scheduler saves no time on a trial that reports only once, when its work is done. "
+    "Report after each epoch or fold, in `for i in tune.steps():`, or leave the scheduler out."
+)
+_OVER_ITEMS = " To go through items, put them in a list, loop `for i in tune.steps(len(items)):`, and take items[i]."
 
 
 class CellRun:
@@ -23,7 +30,7 @@ class CellRun:
     def run(self) -> Outcome:
         session, cell = self._session, self._cell
         if cell.loop is None:
-            self._execute(cell.before)
+            self._run_whole()
             return Outcome.FINISHED
         session.mode = Mode.STEP
         self._execute(cell.before)
@@ -48,13 +55,30 @@ class CellRun:
         if code:
             exec(code, self._session.namespace)
 
+    def _run_whole(self) -> None:
+        session = self._session
+        leftovers = Leftovers(session, self._known)
+        try:
+            self._execute(self._cell.before)
+        except TrialEnded:
+            if session.ending and session.ending[0] is not Outcome.YIELDED:
+                leftovers.save()
+            raise
+        except SystemExit as request:
+            if request.code:
+                raise
+        leftovers.save()
+        if session.iteration == 1 and session.orders.settings.scheduler != "fifo":
+            session.remark("one report", _ONE_REPORT)
+
     def _begin(self, n: Any, keep: Any) -> Iterator[int]:
         session = self._session
         session.begin_loop = None
         try:
             count = None if n is None else quantities.count(n, least=0)
         except ValueError as expected:
-            raise TuneError(f"The count of tune.steps must be {expected}, not {n!r}.") from None
+            hint = _OVER_ITEMS if isinstance(n, Iterable) and not isinstance(n, str) else ""
+            raise TuneError(f"The count of tune.steps must be {expected}, not {n!r:.60}.{hint}") from None
         if keep is not None:
             keep = [keep] if isinstance(keep, str) else list(keep)
             if not all(isinstance(name, str) for name in keep):

@@ -4,6 +4,8 @@ import collections
 import enum
 import gc
 import logging
+import math
+import sys
 import types
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 _NOT_STATE = (type, types.ModuleType, types.CodeType, enum.Enum, logging.Logger)
 _CONTAINERS = (list, dict, set, bytearray, collections.deque)
 _COMPILED_STATE = {"ndarray", "Generator", "RandomState"}
+_ARRAYS = (("numpy", "ndarray"), ("torch", "Tensor"))
 _MOST_OBJECTS = 200_000
 
 
@@ -38,3 +41,11 @@ def sharing_with(these: Iterable[Any], others: Mapping[str, Any], namespace: dic
     """The names among `others` whose values have some mutable object in common with `these`."""
     state = _state_in(these, namespace) if others else {}
     return [name for name, value in others.items() if not state.keys().isdisjoint(_state_in([value], namespace))]
+
+
+def array_bytes(value: Any, namespace: dict[str, Any]) -> int:
+    """About how much its arrays and tensors hold, found without reading them."""
+    arrays = [getattr(sys.modules.get(module), name, ()) for module, name in _ARRAYS]
+    found = [item for item in _state_in([value], namespace).values() if any(issubclass(type(item), a) for a in arrays)]
+    bases = {id(getattr(item, "base", None)) for item in found}
+    return sum(math.prod(item.shape) * item.itemsize for item in found if id(item) not in bases)
