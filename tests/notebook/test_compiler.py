@@ -115,7 +115,7 @@ def test_arguments_are_evaluated_once_and_may_use_the_name_that_is_being_set():
         ("b = tune.loguniform(0, 1)", 2, "a log scale needs a lower bound above 0"),
         ("b = tune.log_uniform(1, 2)", 2, "There is no tune.log_uniform. Did you mean loguniform?"),
         ("x = 1\nfor i in range(3)  # why?\n    pass", 3, "SyntaxError: expected ':'"),
-        ("x = 1\n%time f()", 3, "so no magics"),
+        ("x = 1\n%time f()", 3, "so no magics. Remove the magic: every trial is timed"),
         ("x = %env HOME", 2, "so no magics"),
         ("%%time\nx = 1", 2, "so no magics"),
         ("sizes?", 2, "so no magics"),

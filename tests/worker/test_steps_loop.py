@@ -147,11 +147,28 @@ def test_what_cannot_be_saved_keeps_its_set_up_value_under_one_warning_each(note
     assert rows(demo, 1)[-1] == {"training_iteration": 3, "line": "a", "batch": 10, "total": 3}
     assert sorted(demo.notices) == [
         "The variable batches cannot be saved in checkpoints: batches (cannot pickle 'generator' object). "
-        "After a resume it keeps its value from the set-up. "
-        "It then works on the set-up's numbers, not on what is restored.",
+        "After a resume it keeps its value from the set-up.",
         "The variable source cannot be saved in checkpoints: source (a file object cannot be pickled). "
         "After a resume it keeps its value from the set-up.",
     ]
+
+
+def test_an_unsaved_variable_is_called_harmful_only_if_it_holds_what_the_loop_changes(notebook):
+    body = """
+        import threading, types
+        model, features, booster = [0], [1, 2], None
+        trainer = types.SimpleNamespace(lock=threading.Lock(), model=model, features=features)
+        matrix = types.SimpleNamespace(lock=threading.Lock(), features=features)
+        for step in tune.steps(1):
+            trainer.model[0] += 1
+            booster = [matrix.features]
+    """
+    matrix, trainer = sorted(finish(notebook, "", body).notices)
+
+    assert "from the set-up. That does no harm if the loop never changes it." in matrix
+    assert trainer.endswith(
+        "set-up's model, not on what is restored, so a resumed trial gives wrong results. Make trainer inside the loop."
+    )
 
 
 def test_what_the_set_up_learnt_about_this_attempt_is_not_replaced_by_the_last_ones(notebook, tmp_path):
@@ -198,6 +215,7 @@ def test_keep_narrows_what_is_saved_but_never_parts_what_is_shared(notebook, tmp
             "keep= names modle, which is not a variable at the end of the step. Did",
         ),
         ("tune.steps(1, keep=[model]): pass", "keep= takes the names of variables, in quotes"),
+        ("tune.steps(zip('ab', 'cd')): pass", "put them in a list, loop `for i in tune.steps(len(items)):`"),
         ("tune.steps(2.5): pass", "The count of tune.steps must be"),
         ("tune.steps(1): tune.report(a=1, checkpoint=model)", "Leave checkpoint= out here"),
     ],

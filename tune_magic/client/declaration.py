@@ -12,6 +12,7 @@ import tune_magic.compat as compat
 from tune_magic.client import routing
 from tune_magic.client.announcement import announce
 from tune_magic.client.capture import Capture, Code
+from tune_magic.client.doubts import doubts
 from tune_magic.client.experiment import Experiment
 from tune_magic.client.policies import Policies
 from tune_magic.core import resources
@@ -79,7 +80,8 @@ class Declaration:
         while "action" not in reply:
             reply = self._send(spec, before, changed_files, with_code=reply["again"])
         experiment = Experiment(self.folder, reply["run"], self._target)
-        return Outcome(experiment, announce(self.folder.name, reply, before, state), reply["warning"])
+        warning = " ".join(doubts(spec)) if Action(reply["action"]) is Action.NEW else ""
+        return Outcome(experiment, announce(self.folder.name, reply, before, state), reply["warning"] or warning)
 
     def _send(self, spec: Spec, before: RunRecord | None, changed_files: list[str], with_code: bool) -> Message:
         blobs: dict[str, Piece] = {}

@@ -56,7 +56,9 @@ def _is_typo(metric: str, reported: str) -> bool:
 
 def _missing_objective(metric: str, trial: TrialRecord) -> str:
     if metric in trial.latest:
-        return f"The objective {metric} must be a number, but trial {trial.id} reported {trial.latest[metric]!r:.60}."
+        value = trial.latest[metric]
+        hint = " Report its mean, and the list under another name." if isinstance(value, list) else ""
+        return f"The objective {metric} must be a number, but trial {trial.id} reported {value!r:.60}.{hint}"
     names = list(trial.latest)
     if not names:
         return (
@@ -69,8 +71,28 @@ def _missing_objective(metric: str, trial: TrialRecord) -> str:
 
 
 def check_first_trials(ledger: Ledger, failed: TrialRecord) -> None:
+    _check_whole_numbers(ledger, failed)
     first = ledger.trials[:FIRST_TRIALS]
     if failed.id >= FIRST_TRIALS or ledger.run.overruled or len(first) < FIRST_TRIALS:
         return
     if all(trial.state is FAILED for trial in first):
         ledger.halt(f"The first {FIRST_TRIALS} trials all failed. Trial 0:\n{first[0].error}")
+
+
+def _check_whole_numbers(ledger: Ledger, failed: TrialRecord) -> None:
+    """A library's complaint about a float does not say where the float came from."""
+    complaint = failed.reason
+    if not re.search(r"\b(int|integer|integers|Integral)\b", complaint):
+        return
+    for parameter in ledger.run.spec.space.parameters:
+        value = failed.draw.get(parameter.name)
+        if "uniform" not in parameter.kind or not all(float(bound).is_integer() for bound in parameter.args):
+            continue
+        is_named = re.search(rf"(?<![\d.]){re.escape(repr(value))}(?!\d)", complaint)
+        if is_named or (parameter.args[1] > 1 and re.search(r"\bfloat\b", complaint)):
+            whole = {"uniform": "randint", "loguniform": "lograndint"}.get(parameter.kind, "qrandint")
+            ledger.notice(
+                f"float {parameter.name}",
+                f"A trial failed for want of an integer, and tune.{parameter.kind} gives {parameter.name} as a float. "
+                f"If it must be whole, use tune.{whole}.",
+            )

@@ -12,6 +12,8 @@ from tune_magic.compat import spellings
 from tune_magic.core.errors import DeclarationError
 
 _IPYTHON = re.compile(r"\s*(?:[\w., ]+=\s*)?([%!])|\s*\?|\s*[\w.]+\?\??\s*$")
+_TIMING = re.compile(r"%time(it)?\b")
+_TIMED = "Remove the magic: every trial is timed, as time_total_s in results(automatic=True)."
 
 
 class Body:
@@ -44,7 +46,8 @@ class Body:
         if found := _IPYTHON.match(self._text(line)):
             if found[1] == "!":
                 return self.refusal(line, "A trial has no IPython, so no ! commands. Use subprocess.run(…).")
-            return self.refusal(line, "A trial has no IPython, so no magics. Move this line to another cell.")
+            advice = _TIMED if _TIMING.search(self._text(line)) else "Move this line to another cell."
+            return self.refusal(line, f"A trial has no IPython, so no magics. {advice}")
         return self.refusal(line, f"{type(error).__name__}: {error.msg}")
 
     def _text(self, line: int) -> str:

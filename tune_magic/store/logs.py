@@ -1,5 +1,6 @@
 """A trial's log. One that grows without end keeps its start and its end."""
 
+import re
 from pathlib import Path
 
 HEAD = 256 << 10
@@ -7,6 +8,7 @@ TAIL = 768 << 10
 CAP = HEAD + 2 * TAIL
 """The file is cut back when it reaches this size, which keeps the cost of cutting low."""
 GAP = b"\n[... output left out: the log keeps its start and its end ...]\n"
+_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def append(path: Path, data: bytes) -> None:
@@ -29,10 +31,11 @@ def read(path: Path) -> str:
 
 
 def tail(path: Path, size: int) -> str:
-    """From the start of a line, where there is one."""
+    """From the start of a line, where there is one. A progress bar shows its last state, and colours are dropped."""
     if not path.is_file():
         return ""
     with path.open("rb") as file:
         skipped = file.seek(max(0, path.stat().st_size - size))
         data = file.read(size)
-    return (data.partition(b"\n")[2] or data if skipped else data).decode(errors="replace")
+    text = (data.partition(b"\n")[2] or data if skipped else data).decode(errors="replace")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in _ESCAPE.sub("", text).split("\n"))

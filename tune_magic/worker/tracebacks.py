@@ -1,12 +1,14 @@
 """A trial's exception in words, with the user's own line first."""
 
 import os
+import re
 import traceback
 from collections.abc import Mapping
 from pathlib import Path
 
 _OURS = (os.path.join(Path(__file__).parents[1], ""), "<frozen importlib")
 _LONGEST = 20_000
+_QUOTED_TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n(?: .*\n)+")
 
 
 def describe(error: BaseException, places: Mapping[str, str], node: str | None) -> tuple[str, str]:
@@ -18,7 +20,7 @@ def describe(error: BaseException, places: Mapping[str, str], node: str | None) 
         link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_OURS)]
         links.append(link)
         todo += [other for other in (link.__context__, link.__cause__) if other]
-    message = _shortened("".join(report.format_exception_only()).strip().removeprefix("tune_magic.core.errors."))
+    message = _shortened(_gist("".join(report.format_exception_only())).removeprefix("tune_magic.core.errors."))
     if isinstance(error, ModuleNotFoundError) and node:
         message += f". Install {error.name} on the node {node}, or name it in a runtime_env."
     headline = next((line for line in message.splitlines() if not line.startswith(" ")), message)[:300]
@@ -28,6 +30,13 @@ def describe(error: BaseException, places: Mapping[str, str], node: str | None) 
         return headline, f"{message}\n\n{full}"
     where = f"line {own.lineno} of {places[own.filename]}" + (f", in {own.name}" if own.name != "<module>" else "")
     return f"{headline} ({where})", f"{where[0].upper()}{where[1:]}: {own.line}\n{message}\n\n{full}"
+
+
+def _gist(message: str) -> str:
+    """A library that runs code for the trial, as cross-validation does, may bury the cause in its own message."""
+    quoted = _QUOTED_TRACEBACK.split(message)
+    message = quoted[-1] if quoted[-1].strip() else message
+    return re.sub(r"\A([\w.]+:)\s+", r"\1 ", message.strip())
 
 
 def _shortened(text: str) -> str:

@@ -3,7 +3,7 @@
 import io
 import time
 import types
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from tune_magic.core.errors import TuneError, did_you_mean
@@ -51,6 +51,7 @@ class Variables:
             self._baseline[name] = known.get(name) or self._digest(value)
             if name in known and time.perf_counter() - began > _WORTH_CACHING:
                 known[name] = self._baseline[name]
+        self._set_up_ids = {name: id(value) for name, value in namespace.items()}
         self._order: dict[str, tuple[bool, int]] = {}
         self._segments: dict[str, str] = {}
         self._unsaved: set[str] = set()
@@ -148,10 +149,17 @@ class Variables:
                 )
                 culprit = find_culprit(name, values[name], self._scope)
                 text = f"The variable {name} cannot be saved in checkpoints: {culprit}. After a resume it {fate}."
-                saved = {other: v for other, v in values.items() if other not in left_out and other.isidentifier()}
-                if name in self._baseline and (shared := sharing_with([values[name]], saved, self._namespace)):
-                    text += f" It then works on the set-up's {', '.join(sorted(shared))}, not on what is restored."
+                if name in self._baseline:
+                    text += self._consequence(name, values, left_out)
                 self._remark(f"unsaved {name}", text, "warning")
+
+    def _consequence(self, name: str, values: dict[str, Any], left_out: list[str]) -> str:
+        """It matters little for a data set, and much for a trainer that holds the model."""
+        same = {n: v for n, v in values.items() if n not in left_out and self._set_up_ids.get(n) == id(v)}
+        shared = sharing_with([values[name]], same, self._namespace)
+        if changed := sorted(other for other in shared if self._digest(same[other]) != self._baseline.get(other)):
+            return _GOES_WRONG.format(", ".join(changed), name)
+        return "" if isinstance(values[name], Iterator) else _IF_UNCHANGED
 
     def restore(self, stored: Archive, holders: Collection[str]) -> None:
         """`holders` are the hyperparameters' variables. A new value for one of those wins, whatever the loop did."""
@@ -199,6 +207,11 @@ class Variables:
             self._remark(f"{key} {listed}", text.format(listed), level)
 
 
+_GOES_WRONG = (
+    " It then works on the set-up's {}, not on what is restored, so a resumed trial gives wrong results. "
+    "Make {} inside the loop."
+)
+_IF_UNCHANGED = " That does no harm if the loop never changes it. To say what does change, use tune.steps(keep=[…])."
 _OVERRIDDEN = (
     "Resumed trials restored {} from their checkpoints, which overrides the edited set-up. "
     "To apply that edit to them, make it inside the loop; new trials have it already."
