@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbformat
 import pandas as pd
 import pytest
 
@@ -134,6 +135,26 @@ def test_the_first_example_works_as_pasted(reader, notebook):
 
     assert len(notebook["mlp"].trials) == 40
     assert (notebook["_"] == notebook["y_val"]).mean() > 0.9
+
+
+@examples("install.md", "Running a notebook headless")
+def test_the_headless_commands_save_finished_runs(reader, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    new_cell = nbformat.v4.new_code_cell
+    sweep = nbformat.v4.new_notebook(
+        metadata={"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}},
+        cells=[
+            new_cell("n = 2", metadata={"tags": ["parameters"]}),
+            new_cell("%load_ext tune_magic"),
+            new_cell("%%tune mlp --samples $n --wait\nx = tune.uniform(0, 1)\ntune.report(score=x)"),
+        ],
+    )
+    nbformat.write(sweep, "sweep.ipynb")
+
+    reader.run()
+
+    assert "2 of 2 trials finished" in Path("sweep.html").read_text()
+    assert "8 of 8 trials finished" in Path("done.ipynb").read_text()
 
 
 @examples("magics.md", "The magics", "Distributions", "An existing function or class", "Verbs")
