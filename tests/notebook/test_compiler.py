@@ -113,6 +113,7 @@ def test_arguments_are_evaluated_once_and_may_use_the_name_that_is_being_set():
         ("def f(n):\n    b = tune.randint(0, n)", 3, "n belongs to the function around it"),
         ("b = tune.randint(0, nowhere)", 2, "NameError: name 'nowhere' is not defined"),
         ("b = tune.loguniform(0, 1)", 2, "a log scale needs a lower bound above 0"),
+        ("b = tune.choice(2, 4)", 2, "Put the options in one list"),
         ("b = tune.log_uniform(1, 2)", 2, "There is no tune.log_uniform. Did you mean loguniform?"),
         ("x = 1\nfor i in range(3)  # why?\n    pass", 3, "SyntaxError: expected ':'"),
         ("x = 1\n%time f()", 3, "so no magics. Remove the magic: every trial is timed"),

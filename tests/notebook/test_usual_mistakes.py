@@ -1,5 +1,8 @@
 """Mistakes that Python accepts, and what is said about each."""
 
+import os
+
+import pandas as pd
 import pytest
 
 from tests.support.specs import make_spec
@@ -7,6 +10,7 @@ from tests.support.trials import start
 from tune_magic import ExperimentFailed, grid_search, uniform
 from tune_magic.client.doubts import doubts
 from tune_magic.store import logs
+from tune_magic.worker.metrics import to_row
 from tune_magic.worker.tracebacks import describe
 
 
@@ -112,3 +116,32 @@ def test_the_panels_log_shows_a_progress_bar_as_it_ended(tmp_path):
     logs.append(tmp_path / "log", b"\x1b[1mloading\x1b[0m\r\n\r 0%\r 50%\x1b[A\r100%\ndone\n")
 
     assert logs.tail(tmp_path / "log", 1000) == "loading\n100%\ndone\n"
+
+
+def test_the_means_of_cross_validation_can_be_reported_as_they_are():
+    assert to_row(pd.DataFrame({"test_score": [0.5, 1], "fit_time": [1, 3]}).mean()) == {
+        "test_score": 0.75,
+        "fit_time": 2,
+    }
+
+
+def test_another_librarys_attribute_is_answered_with_ours(notebook):
+    demo = start(notebook, "--max score", "tune.report(score=1)").wait()
+
+    for owner, guess, advice in [
+        (demo, "best_params_", "Use .best.config."),
+        (demo, "best_estimator_", "Use .best.load().model, where"),
+        (demo, "histroy", "Did you mean history?"),
+        (demo.best, "value", "Use .last_result."),
+    ]:
+        with pytest.raises(AttributeError) as raised:
+            getattr(owner, guess)
+        assert f"has no attribute {guess}. {advice}" in str(raised.value)
+
+
+def test_an_attribute_error_inside_a_property_is_not_taken_for_a_wrong_guess(notebook, monkeypatch):
+    (trial,) = start(notebook, "", "tune.report(score=1)").wait().trials
+    monkeypatch.setattr("tune_magic.client.trial.real_config", lambda *_: os.renamed)
+
+    with pytest.raises(AttributeError, match="'renamed'"):
+        _ = trial.config

@@ -9,7 +9,7 @@ from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from tune_magic.client import routing, waiting
+from tune_magic.client import guesses, routing, waiting
 from tune_magic.client.handle import Handle
 from tune_magic.client.trial import Trial
 from tune_magic.core import plain, points, quantities
@@ -30,6 +30,13 @@ class Experiment:
 
     def __init__(self, folder: Folder, run: int, target: Target | None = None) -> None:
         self._handle = Handle(folder, run, target)
+
+    if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
+
+        def __getattr__(self, name):
+            if hasattr(type(self), name):  # A property has raised AttributeError, which must not be hidden.
+                return object.__getattribute__(self, name)
+            raise guesses.missing(self, name, guesses.ON_EXPERIMENT)
 
     @property
     def name(self) -> str:

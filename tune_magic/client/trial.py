@@ -4,8 +4,9 @@ import warnings
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from tune_magic.client import guesses
 from tune_magic.client.handle import Handle
 from tune_magic.client.loaded import load_checkpoint, real_config
 from tune_magic.client.waiting import wait_for_pause
@@ -43,6 +44,13 @@ class Trial:
 
     def __init__(self, handle: Handle, trial_id: int) -> None:
         self._handle, self._id = handle, trial_id
+
+    if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
+
+        def __getattr__(self, name):
+            if hasattr(type(self), name):  # A property has raised AttributeError, which must not be hidden.
+                return object.__getattribute__(self, name)
+            raise guesses.missing(self, name, guesses.ON_TRIAL)
 
     def _record_in(self, view: RunView) -> TrialRecord:
         found = view.trials(self._id, 1, checkpoints=True)

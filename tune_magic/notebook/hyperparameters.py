@@ -151,7 +151,11 @@ class _Evaluator:
         except DeclarationError:
             raise
         except Exception as error:
-            raise self._body.refusal(call, f"{type(error).__name__}: {error}") from None
+            is_unlisted = isinstance(error, TypeError) and str(error).startswith(
+                ("choice() takes", "grid_search() takes")
+            )
+            hint = ". Put the options in one list, in square brackets." if is_unlisted else ""
+            raise self._body.refusal(call, f"{type(error).__name__}: {error}{hint}") from None
         return distribution
 
     def _local_names(self, call: ast.Call) -> set[str]:

@@ -16,6 +16,8 @@ _AS_THEY_ARE = frozenset({float, bool, type(None)})
 
 def to_row(reported: Any) -> Metrics:
     """Nested dictionaries become names such as `val/loss`."""
+    if not isinstance(reported, Mapping) and getattr(reported, "ndim", 0) == 1 and hasattr(reported, "to_dict"):
+        reported = reported.to_dict()  # A pandas Series, such as the means of `cross_validate`.
     if not isinstance(reported, Mapping):
         raise TuneError(
             f"Metrics need names, as in tune.report(loss=0.1) or tune.report({{'loss': 0.1}}); got {reported!r:.60}."
