@@ -24,6 +24,9 @@ def announce(name: str, reply: Message, before: RunRecord | None, state: RunStat
     effects = _effects(reply)
     if action is Action.UPDATE:
         return f"{name}: updated run {run}: {'; '.join([reply['why'], *reply['limits'], *effects])}."
+    if action is Action.SUPPLY:
+        did = "resumed" if state in (RunState.INTERRUPTED, RunState.PAUSED) else "opened"
+        return f"{name}: {did} run {run}: {'; '.join([reply['why'], *reply['limits'], *effects])}."
     if reply["limits"]:
         return f"{name}: applied to run {run}: {'; '.join([*reply['limits'], *effects])}."
     if state in (RunState.INTERRUPTED, RunState.PAUSED):

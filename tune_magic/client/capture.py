@@ -18,7 +18,7 @@ from tune_magic.compat import spellings
 from tune_magic.core.digests import digest_text
 from tune_magic.core.errors import DeclarationError, did_you_mean
 from tune_magic.core.spec import Ingredient, Program
-from tune_magic.packing import archive, bytecode, streams
+from tune_magic.packing import archive, bytecode, sources, streams
 from tune_magic.packing.culprit import find_culprit
 from tune_magic.packing.fingerprint import Fingerprint, fingerprint, is_code, is_plain_value
 from tune_magic.packing.pickler import Scope
@@ -69,7 +69,7 @@ class Code:
 class _Findings:
     variables: dict[str, Any] = field(default_factory=dict)
     fingerprints: dict[Ingredient, dict[str, str]] = field(
-        default_factory=lambda: {"code": {}, "value": {}, "data": {}}
+        default_factory=lambda: {"code": {}, "value": {}, "data": {}, "source": {}}
     )
     modules: set[str] = field(default_factory=set)
     code: list[types.CodeType] = field(default_factory=list)
@@ -129,8 +129,9 @@ class Capture:
         self._entry["library_settings"] = settings
         found.fingerprints["value"] |= {f"the settings of {name}": digest_text(repr(v)) for name, v in settings.items()}
         found.fingerprints["code"] |= {f"the module {name}": digest for name, digest in digests.items()}
+        python = PYTHON if found.fingerprints["source"] else None
         self.program = Program(
-            "", [], found.fingerprints, os.path.relpath(cwd, store), local_modules.path_additions(cwd)
+            "", [], found.fingerprints, os.path.relpath(cwd, store), local_modules.path_additions(cwd), python
         )
 
     def _follow_reads(self) -> None:
@@ -190,6 +191,9 @@ class Capture:
             found.fingerprints["data"][label] = digest_text(repr((marks.content, marks.data)))
             if marks.code:
                 found.fingerprints["code"][f"the code of {label}"] = digest_text(repr(marks.code))
+        if marks.code:
+            source = sources.digest_definitions(function.__code__ for function in marks.functions)
+            found.fingerprints["source"][label if is_code(value) else f"the code of {label}"] = source
         found.modules |= marks.modules
         found.code += [function.__code__ for function in marks.functions]
         self._follow_functions(marks, already_set)
@@ -234,7 +238,6 @@ class Capture:
             raise self._refusal(error.name, variables.get(error.name, self._entry), error.cause) from None
         filenames = sorted({code.co_filename for code in self._found.code})
         manifest: Manifest = {
-            "python": PYTHON,
             "declared": self._declared,
             "cell": self._code.cell.source if self._code.cell else None,
             "modules": self._modules,

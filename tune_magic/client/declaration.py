@@ -73,7 +73,7 @@ class Declaration:
             before, state = view.record, view.state
             changed_files = view.tables.changed_files(before.number, Path.cwd())
         plan = decide(before, spec, changed_files, self._new, self._update)
-        reply: Message = {"again": plan.action in (Action.NEW, Action.UPDATE)}
+        reply: Message = {"again": plan.action.stores_code}
         if plan.action is Action.SHOW:
             assert before
             reply = {"run": before.number, "action": plan.action.value, "warning": ""}

@@ -13,6 +13,7 @@ from pathlib import Path
 from tune_magic.core import limits
 from tune_magic.core.digests import digest_text
 from tune_magic.core.errors import DeclarationError
+from tune_magic.packing.sources import digest_tree
 from tune_magic.worker.modules import StoredModule, installed_folders, is_installed
 
 _SMALL_PACKAGE = 300
@@ -134,4 +135,4 @@ def _analyse(source: str, package: str) -> tuple[str, list[str]]:
             with suppress(ImportError):
                 base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
                 imports += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-    return digest_text(ast.dump(tree)), imports
+    return digest_tree(tree), imports

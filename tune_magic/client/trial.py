@@ -168,7 +168,10 @@ class Trial:
         return self._handle.log(self._id)
 
     def events(self) -> list[dict[str, Any]]:
-        """What has happened to it, oldest first: `time`, `kind`, `text`, `attempt`, `version` of the code, `node`."""
+        """What has happened to it, oldest first.
+
+        Each has `time`, `kind`, `text`, `attempt`, the code's `version`, `node`, and any `fault` that ended an attempt.
+        """
         with self._handle.view() as view:
             entries = view.events(self._id)
         return [{**vars(entry), "time": datetime.fromtimestamp(entry.time)} for entry in entries]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tune_magic.core import events as ev
 from tune_magic.core import halting, judging, quantities, results, retention
 from tune_magic.core.events import Outcome
-from tune_magic.core.instructions import Rollback, Row
+from tune_magic.core.instructions import Fault, Rollback, Row
 from tune_magic.core.ledger import Ledger
 from tune_magic.core.run import Hold
 from tune_magic.core.stopping import first_met
@@ -200,7 +200,7 @@ def _ended(ledger: Ledger, trial: TrialRecord, event: ev.Ended) -> None:
             _crashed(ledger, trial, event)
         case Outcome.NODE_LOST:
             ledger.notice("node lost", f"Lost a node: {event.reason}. Its trials were put back in the queue.", "info")
-            ledger.requeue(trial, event.reason)
+            ledger.requeue(trial, event.reason, fault="node")
         case Outcome.BAD_CHECKPOINT:
             _fall_back(ledger, trial, event.reason)
         case Outcome.DISK_FULL:
@@ -233,8 +233,8 @@ def _finish(ledger: Ledger, trial: TrialRecord, cause: Cause, reason: str) -> No
     enforce_disk_budget(ledger)
 
 
-def _fail(ledger: Ledger, trial: TrialRecord, reason: str) -> None:
-    ledger.move(trial, FAILED, Cause.ITSELF, reason)
+def _fail(ledger: Ledger, trial: TrialRecord, reason: str, fault: Fault) -> None:
+    ledger.move(trial, FAILED, Cause.ITSELF, reason, fault)
     halting.check_first_trials(ledger, trial)
 
 
@@ -248,20 +248,20 @@ def _raised(ledger: Ledger, trial: TrialRecord, event: ev.Ended) -> None:
     allowed = ledger.settings.max_failures
     if allowed < 0 or trial.failures <= allowed:
         count = f"retry {trial.failures}" + (f" of {allowed}" if allowed > 0 else "")
-        ledger.requeue(trial, f"{event.reason}; {count}", delay=min(trial.failures - 1, 10))
+        ledger.requeue(trial, f"{event.reason}; {count}", delay=min(trial.failures - 1, 10), fault="exception")
     else:
-        _fail(ledger, trial, event.reason)
+        _fail(ledger, trial, event.reason, "exception")
 
 
 def _crashed(ledger: Ledger, trial: TrialRecord, event: ev.Ended) -> None:
     trial.crashes += 1
     ledger.log(trial, "crash", event.reason)
     if trial.crashes < CRASHES_IN_A_ROW:
-        ledger.requeue(trial, event.reason, delay=0.25 * 8 ** (trial.crashes - 1))
+        ledger.requeue(trial, event.reason, delay=0.25 * 8 ** (trial.crashes - 1), fault="crash")
         return
     reason = f"{event.reason}, {CRASHES_IN_A_ROW} times in a row with no progress"
     trial.error = f"{reason[0].upper()}{reason[1:]}.\n\n{event.error or ''}".rstrip()
-    _fail(ledger, trial, reason)
+    _fail(ledger, trial, reason, "crash")
 
 
 def _fall_back(ledger: Ledger, trial: TrialRecord, detail: str) -> None:
@@ -273,7 +273,7 @@ def _fall_back(ledger: Ledger, trial: TrialRecord, detail: str) -> None:
     reason = f"its checkpoint of iteration {damaged.iteration} is damaged ({detail})"
     outcome = f"goes back to iteration {older.iteration}" if older else "starts over"
     ledger.notice(f"damaged {trial.id}", f"Trial {trial.id} {outcome}: {reason}.")
-    ledger.requeue(trial, reason)
+    ledger.requeue(trial, reason, fault="checkpoint")
 
 
 def pause_for_disk(ledger: Ledger, detail: str) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tune_magic.core.space import Draw
-from tune_magic.core.spec import Spec
+from tune_magic.core.spec import Program, Spec
 
 
 @dataclass(frozen=True)
@@ -52,4 +52,11 @@ class Redeclare:
     update: bool = False
 
 
-Command = Pause | Resume | Kill | Retry | Extend | Add | Redeclare
+@dataclass(frozen=True)
+class Supply:
+    """The run's code and data, stored again by another Python. Nothing else changes."""
+
+    program: Program
+
+
+Command = Pause | Resume | Kill | Retry | Extend | Add | Redeclare | Supply

@@ -46,6 +46,10 @@ def apply(ledger: Ledger, command: cmd.Command) -> None:
             _resume_run(ledger)
         case cmd.Resume(trials=list(ids)):
             _resume_trials(ledger, _select(ledger, ids))
+        case cmd.Supply():
+            ledger.run.spec = replace(ledger.run.spec, program=command.program)
+            ledger.changes.run = ledger.changes.spec = True
+            ledger.edition += 1
         case cmd.Retry():
             _retry(ledger, command.trials)
         case cmd.Extend():

@@ -1,7 +1,7 @@
 """The state machine's output: changes to store, and instructions to carry out once they are stored."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tune_magic.core.advice import Consult, Role
 from tune_magic.core.events import FileRead
@@ -73,6 +73,9 @@ class Rollback:
     iteration: int
 
 
+Fault = Literal["exception", "crash", "node", "checkpoint", "runner"]
+
+
 @dataclass(frozen=True)
 class LogEntry:
     trial: int
@@ -84,6 +87,8 @@ class LogEntry:
     node: str | None
     parent: int | None = None
     """The trial that it copied."""
+    fault: Fault | None = None
+    """What ended the attempt, if it did not end as intended."""
 
 
 @dataclass

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterable
 
 from tune_magic.core import retention
-from tune_magic.core.instructions import Abort, Changes, LogEntry, Yield
+from tune_magic.core.instructions import Abort, Changes, Fault, LogEntry, Yield
 from tune_magic.core.policies import RuleFactory, SamplerFactory
 from tune_magic.core.run import Hold, RunRecord
 from tune_magic.core.spec import OWN_SCHEDULER, Settings
@@ -137,8 +137,10 @@ class Ledger:
             trial.elapsed += self.clock - self.accrued[trial.id]
             self.accrued[trial.id] = self.clock
 
-    def log(self, trial: TrialRecord, kind: str, text: str, parent: int | None = None) -> None:
-        entry = LogEntry(trial.id, self.now, kind, text, trial.attempt, self.run.version, trial.node, parent)
+    def log(
+        self, trial: TrialRecord, kind: str, text: str, parent: int | None = None, fault: Fault | None = None
+    ) -> None:
+        entry = LogEntry(trial.id, self.now, kind, text, trial.attempt, self.run.version, trial.node, parent, fault)
         self.changes.log.append(entry)
 
     def notice(self, key: str, text: str, level: str = "warning") -> None:
@@ -157,7 +159,9 @@ class Ledger:
         self.run.hold, self.run.reason = hold, reason
         self.changes.run = self.unreviewed = True
 
-    def move(self, trial: TrialRecord, state: TrialState, cause: Cause, reason: str) -> None:
+    def move(
+        self, trial: TrialRecord, state: TrialState, cause: Cause, reason: str, fault: Fault | None = None
+    ) -> None:
         """Put the trial in `state`. Unless that is RUNNING, whatever attempt it has is aborted."""
         if state is not trial.state and state not in TRANSITIONS[trial.state]:
             raise AssertionError(f"Trial {trial.id} cannot go from {trial.state} to {state}.")
@@ -174,7 +178,7 @@ class Ledger:
         trial.intent, trial.waiting, trial.not_before = None, "", 0.0
         if state is PENDING:
             heapq.heappush(self.queue, _place(trial))
-        self.log(trial, state.lower(), reason)
+        self.log(trial, state.lower(), reason, fault=fault)
         self.unreviewed = True
 
     def release(self, trial: TrialRecord, abort: bool) -> None:
@@ -188,7 +192,9 @@ class Ledger:
         self.accrued.pop(trial.id, None)
         self.heard.pop(trial.id, None)
 
-    def requeue(self, trial: TrialRecord, reason: str, delay: float = 0.0, yielded: bool = False) -> None:
+    def requeue(
+        self, trial: TrialRecord, reason: str, delay: float = 0.0, yielded: bool = False, fault: Fault | None = None
+    ) -> None:
         """The attempt is over but the trial is not. It goes where it was told to, or else back in the queue."""
         point = trial.resume_point
         if trial.state is RUNNING and not yielded and trial.awaits > (point.iteration if point else 0):
@@ -196,11 +202,11 @@ class Ledger:
             trial.intent = None if trial.is_held else trial.intent
             self.set_awaits(trial, 0)
         if trial.intent and trial.intent.state is not PENDING:
-            self.move(trial, trial.intent.state, trial.intent.cause, trial.intent.reason)
+            self.move(trial, trial.intent.state, trial.intent.cause, trial.intent.reason, fault)
             return
         if trial.iteration and not point:
             reason += "; it has no checkpoint, so it starts over"
-        self.move(trial, PENDING, Cause.ITSELF, reason)
+        self.move(trial, PENDING, Cause.ITSELF, reason, fault)
         if trial.awaits:
             self.move(trial, PAUSED, Cause.SCHEDULER, self.why_held(trial))
         elif delay:

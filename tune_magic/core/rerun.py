@@ -1,7 +1,7 @@
 """What running a cell again does. An edit is applied or refused, never ignored, and nothing is deleted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import Enum
 from typing import Any
 
@@ -19,6 +19,12 @@ class Action(Enum):
     SHOW = "show"
     CONTINUE = "continue"
     UPDATE = "update"
+    SUPPLY = "supply"
+    """The same code, compiled by this Python, takes the place of another's."""
+
+    @property
+    def stores_code(self) -> bool:
+        return self in (Action.NEW, Action.UPDATE, Action.SUPPLY)
 
 
 @dataclass(frozen=True)
@@ -38,9 +44,13 @@ def decide(run: RunRecord | None, given: Spec, changed_files: Sequence[str], new
     if new:
         return Plan(Action.NEW, "a new run was asked for")
     fixed = _changed_fixed_settings(run, given.settings)
-    code = _changed(run.spec, given, "code") + _changed(run.spec, given, "value") + _changed_space(run.spec, given)
+    stored, stored_by = run.spec, run.spec.program.python
+    is_foreign = stored_by is not None and given.program.python not in (None, stored_by)
+    if is_foreign:
+        stored, given = _by_source(stored), _by_source(given)
+    code = _changed(stored, given, "code") + _changed(stored, given, "value") + _changed_space(stored, given)
     code += ["the callbacks"] * (run.spec.settings.callbacks != given.settings.callbacks)
-    variables, files = _changed(run.spec, given, "data"), [f"the file {path}" for path in changed_files]
+    variables, files = _changed(stored, given, "data"), [f"the file {path}" for path in changed_files]
     data = variables + files
     limits = _changed_limits(run, given.settings)
     finished = run.state in (RunState.DONE, RunState.FAILED)
@@ -55,15 +65,26 @@ def decide(run: RunRecord | None, given: Spec, changed_files: Sequence[str], new
         return Plan(Action.UPDATE, "its code and data were stored afresh", limits)
     if fixed or code or (data and finished):
         return Plan(Action.NEW, f"{_listed(fixed + code + data)} changed")
+    if is_foreign and data:
+        raise DeclarationError(
+            f"{_listed(data)} changed, and run {run.number} cannot go on with what Python {stored_by} stored. "
+            "Add --new for a new run on the new data, or --update to switch this one to it."
+        )
+    if is_foreign:
+        return Plan(Action.SUPPLY, f"its code was stored by Python {stored_by}, and is now this one's", limits)
     if data:
-        stored, read = "with its stored data", "with files as they now are"
-        how = " and ".join([stored] * bool(variables) + [read] * bool(files))
+        how = " and ".join(["with its stored data"] * bool(variables) + ["with files as they now are"] * bool(files))
         warning = (
             f"{_listed(data)} changed, but run {run.number} goes on {how}. "
             "Add --new for a new run on the new data, or --update to switch this one to it."
         )
         return Plan(Action.CONTINUE, limits=limits, warning=warning)
     return Plan(Action.SHOW if finished and not limits else Action.CONTINUE, limits=limits)
+
+
+def _by_source(spec: Spec) -> Spec:
+    marks = spec.program.fingerprints
+    return replace(spec, program=replace(spec.program, fingerprints=marks | {"code": marks["code"] | marks["source"]}))
 
 
 def _listed(names: list[str]) -> str:

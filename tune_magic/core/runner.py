@@ -120,7 +120,7 @@ class TrialRunner:
         for trial in ledger.having(PENDING, RUNNING):
             ledger.release(trial, abort=False)
             if trial.state is RUNNING:
-                ledger.requeue(trial, "its runner stopped")
+                ledger.requeue(trial, "its runner stopped", fault="runner")
             elif trial.waiting or trial.not_before:
                 trial.waiting, trial.not_before = "", 0.0
             ledger.touch(trial)

@@ -9,7 +9,8 @@ from tune_magic.core.resources import Request
 from tune_magic.core.space import Draw, Space
 from tune_magic.core.stopping import StopRule
 
-Ingredient = Literal["code", "value", "data"]
+Ingredient = Literal["code", "value", "data", "source"]
+"""`source` stands in for `code` where that was taken from bytecode, which differs from one Python to the next."""
 OWN_SEARCH = OWN_SCHEDULER = "own"
 """In place of a name, for an object of the user's. It is stored with the run's code."""
 
@@ -74,6 +75,8 @@ class Program:
     """Relative to the store."""
     paths: list[str] = field(default_factory=list)
     """Additions to `sys.path`, relative to `cwd`."""
+    python: str | None = None
+    """The version whose bytecode it holds, such as `3.11`. With no function stored by value, any Python can run it."""
 
 
 @dataclass(frozen=True)

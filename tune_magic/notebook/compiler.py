@@ -10,7 +10,6 @@ from tune_magic.client.capture import Cell, Code
 from tune_magic.client.declaration import Declaration
 from tune_magic.client.experiment import Experiment
 from tune_magic.compat import spellings
-from tune_magic.core.digests import digest_text
 from tune_magic.core.errors import DeclarationError, did_you_mean
 from tune_magic.notebook import liveness
 from tune_magic.notebook.branches import close_branches
@@ -18,6 +17,7 @@ from tune_magic.notebook.hyperparameters import find_hyperparameters
 from tune_magic.notebook.line import look_up_variable
 from tune_magic.notebook.names import Flow
 from tune_magic.notebook.syntax import Body
+from tune_magic.packing.sources import digest_tree
 from tune_magic.worker import tracebacks
 from tune_magic.worker.cell import CellSource, rewritten
 from tune_magic.worker.modules import remember_source
@@ -78,7 +78,7 @@ class _DropRemarks(ast.NodeTransformer):
 
 
 def _digest(tree: ast.Module) -> str:
-    return digest_text(ast.dump(_DropRemarks().visit(tree)))
+    return digest_tree(_DropRemarks().visit(tree))
 
 
 def _declare_trainable(name: str, body: Body, options: dict[str, Any]) -> Declaration:

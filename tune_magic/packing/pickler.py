@@ -5,6 +5,7 @@ import gc
 import io
 import marshal
 import os
+import pathlib
 import pickle
 import random
 import sys
@@ -22,6 +23,7 @@ from tune_magic.packing.views import Views
 
 _NAMESPACE = type("Namespace", (), {})()
 _CACHED = type(functools.cache(len))
+_PATHS = (pathlib.PosixPath, pathlib.PurePosixPath, pathlib.PureWindowsPath)
 _DICT_VIEWS = {type(getattr({}, method)()): method for method in ("keys", "values", "items")}
 _TYPE_ALIAS = getattr(typing, "TypeAliasType", None)
 _STARS = {typing.TypeVar: "", typing.TypeVarTuple: "*", typing.ParamSpec: "**"}
@@ -72,9 +74,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is types.FunctionType:
             return self._reduce_function(value)
         if kind is types.CodeType:  # cloudpickle would drop the file name, which tracebacks need.
-            return rebuild.code, (marshal.dumps(value), tuple(sys.version_info[:2]))
+            python = tuple(sys.version_info[:2])
+            return rebuild.code, (marshal.dumps(value), python, value.co_qualname, len(value.co_freevars))
         if issubclass(kind, type):
             return self._reduce_class(value)
+        if kind in _PATHS:
+            return rebuild.path, (kind.__name__, str(value))
         # These three would be stored by name, and no worker has the notebook's names.
         if kind is _TYPE_ALIAS and value.__module__ == "__main__":
             return _reduce_type_alias(value)

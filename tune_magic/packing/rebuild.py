@@ -7,6 +7,7 @@ import functools
 import marshal
 import mmap
 import os
+import pathlib
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -43,12 +44,18 @@ def definition(name: str) -> Any:
         ) from None
 
 
-def code(data: bytes, python: tuple[int, int]) -> Any:
-    if python != sys.version_info[:2]:  # Another version's bytecode would crash the interpreter.
-        raise TuneError(
-            f"This holds functions that Python {python[0]}.{python[1]} compiled. Load it with that version."
-        )
-    return marshal.loads(data)
+def code(data: bytes, python: tuple[int, int], name: str, cells: int) -> Any:
+    """Another Python's bytecode would crash this one. It gives way to code that says so, and the rest still loads."""
+    if python == sys.version_info[:2]:
+        return marshal.loads(data)
+    why = f"{name} was stored by Python {python[0]}.{python[1]}, and can be called only under that version."
+    shared = "".join(f"cell{index}, " for index in range(cells))  # A function's code must fit its closure.
+    outer = eval(f"lambda {shared}: lambda *_, **__: __import__({__name__!r}, fromlist='_').refuse({why!r}, {shared})")
+    return outer(*range(cells)).__code__
+
+
+def refuse(why: str, *_: Any) -> None:
+    raise TuneError(why)
 
 
 def global_generator(library: str) -> Any:
@@ -69,6 +76,11 @@ def standard_stream(name: str) -> Any:
 
 def environment() -> Any:
     return os.environ
+
+
+def path(kind: str, text: str) -> Any:
+    """Each Python pickles a path in its own way, and 3.13 under a module that the others lack."""
+    return getattr(pathlib, kind)(text)
 
 
 def set_state(value: Any, state: Any) -> None:

@@ -8,12 +8,14 @@ from tune_magic.core import commands as cmd
 from tune_magic.core import events as ev
 from tune_magic.core import plain, rerun
 from tune_magic.core.control import out_of_time
+from tune_magic.core.errors import TuneError
 from tune_magic.core.halting import STOP_RULE_NOTICE
 from tune_magic.core.rerun import Action
 from tune_magic.core.run import RunRecord, RunState
 from tune_magic.core.spec import Spec
 from tune_magic.link.wire import Message
 from tune_magic.service.hosted import Hosted
+from tune_magic.worker.program import PYTHON
 
 _COMMANDS = {"pause": cmd.Pause, "resume": cmd.Resume, "kill": cmd.Kill, "retry": cmd.Retry, "extend": cmd.Extend}
 
@@ -23,6 +25,8 @@ def control(hosted: Hosted, request: Message, cluster: str) -> Message:
     verb, environment = request["verb"], request["environment"]
     if request.get("stand_in") and (held := hosted.runs.get(request["run"])) and not held.runner.ledger.draining:
         environment = held.job.context.environment
+    if verb not in ("pause", "kill") and request["run"] in hosted.numbers():
+        _check_python(hosted.record(request["run"]))
     # Pausing or killing part of an interrupted run must not set the rest of it going.
     live = hosted.adopt(request["run"], None if verb in ("pause", "kill") else cluster, environment)
     if verb == "add":
@@ -34,6 +38,14 @@ def control(hosted: Hosted, request: Message, cluster: str) -> Message:
     return {}
 
 
+def _check_python(run: RunRecord) -> None:
+    if (stored_by := run.spec.program.python) not in (None, PYTHON):
+        raise TuneError(
+            f"The functions and classes of run {run.number} were stored by Python {stored_by}, and this is {PYTHON}. "
+            "Run its cell or script again, which supplies them and goes on, or use that Python."
+        )
+
+
 def declare(hosted: Hosted, request: Message, cluster: str) -> Message:
     """The client has decided already, to know whether to store the data. Here, under the lock, it counts."""
     spec, environment = Spec.from_json(request["spec"]), request["environment"]
@@ -42,7 +54,7 @@ def declare(hosted: Hosted, request: Message, cluster: str) -> Message:
     # A request that is sent twice, because the answer was lost, must not make two runs.
     new = request["new"] and request["newest"] == newest
     plan = rerun.decide(before, spec, request["changed_files"], new, request["update"])
-    if plan.action in (Action.NEW, Action.UPDATE) and not spec.program.archive:
+    if plan.action.stores_code and not spec.program.archive:
         return {"again": True}
     answer: Message = {
         "run": newest,
@@ -63,9 +75,13 @@ def declare(hosted: Hosted, request: Message, cluster: str) -> Message:
     if plan.action is not Action.SHOW:
         assert before
         was_on, rules = before.cluster, before.spec.settings.stop
+        is_over = before.state in (RunState.DONE, RunState.FAILED)
         runner = hosted.adopt(newest, cluster, environment).runner
         had, states = runner.run.total, [trial.state for trial in runner.trials]
-        runner.command(cmd.Redeclare(spec, update=plan.action is Action.UPDATE), time.time())
+        if plan.action is Action.SUPPLY:
+            runner.command(cmd.Supply(spec.program), time.time())
+        if plan.action is not Action.SUPPLY or plan.limits or not is_over:
+            runner.command(cmd.Redeclare(spec, update=plan.action is Action.UPDATE), time.time())
         runner.handle(ev.Notice("changed data", plan.warning), time.time())
         if runner.run.spec.settings.stop != rules:
             runner.handle(ev.Notice(STOP_RULE_NOTICE, ""), time.time())

@@ -28,7 +28,7 @@ CREATE TABLE history (
     PRIMARY KEY (run, trial, iteration)) WITHOUT ROWID;
 CREATE TABLE events (
     run INTEGER NOT NULL, trial INTEGER NOT NULL, time REAL NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL,
-    attempt INTEGER NOT NULL, version INTEGER NOT NULL, node TEXT, parent INTEGER);
+    attempt INTEGER NOT NULL, version INTEGER NOT NULL, node TEXT, parent INTEGER, fault TEXT);
 CREATE INDEX events_by_trial ON events (run, trial);
 CREATE TABLE checkpoints (run INTEGER NOT NULL, trial INTEGER NOT NULL, path TEXT UNIQUE, record TEXT NOT NULL);
 CREATE INDEX checkpoints_by_trial ON checkpoints (run, trial);

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from tune_magic.core.instructions import LogEntry
 from tune_magic.core.run import RunState
 from tune_magic.core.trial import PENDING, RUNNING, TrialRecord, TrialState
 from tune_magic.store.reader import RunView
@@ -127,15 +126,3 @@ def curve(view: RunView, trial: TrialRecord, metric: str, most: int) -> list[tup
         ):
             points.append((iteration, json.loads(metrics).get(metric)))
     return points
-
-
-def latest_events(view: RunView, most: int, trial: int | None = None) -> list[LogEntry]:
-    """Oldest first."""
-    # The plus keeps SQLite from taking the index, and sorting all the run's events.
-    where = "+run = ?" if trial is None else "run = ? AND trial = ?"
-    found = view.tables.query(
-        f"SELECT trial, time, kind, text, attempt, version, node, parent FROM events WHERE {where} "
-        "ORDER BY rowid DESC LIMIT ?",
-        (view.record.number, *([] if trial is None else [trial]), most),
-    )
-    return [LogEntry(*row) for row in found][::-1]

@@ -151,13 +151,16 @@ class RunView:
     def history(self) -> Iterator[Row]:
         return _timed(self.tables.query(f"{_ROWS} ORDER BY trial, iteration", (self.record.number,)))
 
-    def events(self, trial: int) -> list[LogEntry]:
+    def events(self, trial: int | None, most: int = -1) -> list[LogEntry]:
+        """The latest of a trial, or of the whole run; oldest first."""
+        # The plus keeps SQLite from taking the index, and sorting all the run's events.
+        where = "+run = ?" if trial is None else "run = ? AND trial = ?"
         rows: Any = self.tables.query(
-            "SELECT trial, time, kind, text, attempt, version, node, parent FROM events "
-            "WHERE run = ? AND trial = ? ORDER BY rowid",
-            (self.record.number, trial),
+            f"SELECT trial, time, kind, text, attempt, version, node, parent, fault FROM events WHERE {where} "
+            "ORDER BY rowid DESC LIMIT ?",
+            (self.record.number, *([] if trial is None else [trial]), most),
         )
-        return [LogEntry(*row) for row in rows]
+        return [LogEntry(*row) for row in rows][::-1]
 
 
 @contextmanager

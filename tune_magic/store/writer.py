@@ -174,7 +174,7 @@ class Writer:
         self._write_history(number, changes.history)
         many("REPLACE INTO desks VALUES (?, ?, ?)", [(number, *item) for item in changes.desk_states.items()])
         many(
-            "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [
                 (
                     number,
@@ -186,6 +186,7 @@ class Writer:
                     e.version,
                     e.node,
                     e.parent,
+                    e.fault,
                 )
                 for e in changes.log
             ],

@@ -6,7 +6,7 @@ from tune_magic.core import quantities
 from tune_magic.core.ranking import best_checkpoint
 from tune_magic.core.spec import Spec
 from tune_magic.core.trial import FAILED, PAUSED, PENDING, REVIVABLE, RUNNING, UNFINISHED, TrialRecord
-from tune_magic.store import logs, queries
+from tune_magic.store import logs
 from tune_magic.store.reader import RunView
 from tune_magic.ui.view import Action, TrialDetail, TrialRow
 
@@ -71,7 +71,7 @@ def detail(view: RunView, index: int) -> TrialDetail | None:
         "log": logs.tail(log, _LOG_TAIL),
         "events": [
             {"time": event.time, "kind": event.kind, "text": shortened(event.text, 300), "node": event.node}
-            for event in queries.latest_events(view, 40, index)
+            for event in view.events(index, 40)
         ],
         "checkpoints": [
             {

@@ -22,7 +22,7 @@ def summary_of(folder: Folder) -> Summary:
     """Of its newest run."""
     try:
         with view_run(folder) as view:
-            return summary(view)
+            return summary(view, view.best())
     except (TuneError, OSError) as error:
         return unreadable(folder.name, error)
 
@@ -42,8 +42,8 @@ def unreadable(name: str, error: Exception) -> Summary:
     }
 
 
-def summary(view: RunView) -> Summary:
-    run, best, counts, state = view.record, view.best(), view.counts(), view.state
+def summary(view: RunView, best: TrialRecord | None) -> Summary:
+    run, counts, state = view.record, view.counts(), view.state
     # Trials that the scheduler holds are not the user's to resume all at once.
     paused = counts[PAUSED] and run.spec.settings.scheduler not in ("hyperband", "pbt")
     allowed: dict[Action, object] = {
@@ -71,7 +71,8 @@ def summary(view: RunView) -> Summary:
 
 def snapshot(view: RunView, query: Query, chart: Callable[[list[int]], Chart | None]) -> Snapshot:
     """`chart` is told which trials the user has an eye on."""
-    run, head, best = view.record, summary(view), view.best()
+    run, best = view.record, view.best()
+    head = summary(view, best)
     spec, settings = run.spec, run.spec.settings
     parameters = [parameter.name for parameter in spec.space.parameters]
     # The columns must not come and go with the page, so some trials that are always the same have a say.

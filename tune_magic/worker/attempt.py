@@ -17,7 +17,6 @@ from tune_magic.worker.cell import DRAWN
 from tune_magic.worker.config import Drawn, Values
 from tune_magic.worker.depot import StoreFull
 from tune_magic.worker.loop import CellRun
-from tune_magic.worker.program import PYTHON
 from tune_magic.worker.session import Session, TrialEnded
 from tune_magic.worker.sets.berth import Berth
 from tune_magic.worker.trainable import SizedFunction, run_class
@@ -30,9 +29,6 @@ def run_attempt(session: Session, world: World, scratch: Path, node: str) -> ev.
     """Returns the event that ends the attempt."""
     assignment, depot = session.assignment, world.depot
     who = assignment.trial, assignment.lease
-    if (stored_by := world.program.manifest["python"]) != PYTHON:
-        reason = f"Its code was stored by Python {stored_by}, and this is {PYTHON}. Run its cell again with --update."
-        return ev.Ended(*who, Outcome.UNRUNNABLE, reason)
     depot.begin_trial()
     if (saved := assignment.checkpoint) and assignment.request:
         try:

@@ -19,7 +19,6 @@ ENTRY = "<entry>"
 
 
 class Manifest(TypedDict):
-    python: str
     declared: float
     cell: CellSource | None
     modules: dict[str, StoredModule]

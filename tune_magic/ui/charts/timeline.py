@@ -1,6 +1,5 @@
 """Attempts over time, by node."""
 
-import re
 import time
 
 from tune_magic.core.run import RunState
@@ -12,8 +11,6 @@ from tune_magic.ui.view import Bar, Copying, Timeline
 
 _MOST_BARS = 250
 _MOST_EVENTS = 6 * _MOST_BARS
-_LOSS = re.compile(r"was lost|was preempted|runner stopped|is damaged")
-_RUNNER_STOPPED = "its runner stopped"
 
 
 def timeline(view: RunView) -> Timeline:
@@ -22,33 +19,29 @@ def timeline(view: RunView) -> Timeline:
     def since_start(when: float) -> float:
         return round(max(0.0, when - created), 3)
 
-    events = queries.latest_events(view, _MOST_EVENTS)
+    events = view.events(None, _MOST_EVENTS)
     bars: list[Bar] = []
     copies: list[Copying] = []
     under_way: dict[int, Bar] = {}
-    faulted: set[int] = set()
     for event in events:
         state, at = event.kind.upper(), since_start(event.time)
         if state == RUNNING:
             node = event.node or ""
             bars.append({"trial": event.trial, "node": node, "start": at, "end": at, "ending": state, "text": ""})
             under_way[event.trial] = bars[-1]
-            faulted.discard(event.trial)
-        elif event.kind in ("crash", "exception"):
-            faulted.add(event.trial)
         elif event.parent is not None:
             copies.append({"seconds": at, "parent": event.parent, "trial": event.trial})
         elif state in tuple(TrialState) and (bar := under_way.pop(event.trial, None)):
-            is_fault = state == PENDING and (event.trial in faulted or _LOSS.search(event.text))
+            is_fault = state == PENDING and event.fault
             bar.update({"end": at, "ending": "FAULT" if is_fault else state, "text": shortened(event.text, 100)})
-            if event.text.startswith(_RUNNER_STOPPED):  # That is noted by the next runner, perhaps days later.
+            if event.fault == "runner":  # That is noted by the next runner, perhaps days later.
                 before = max(other.time for other in events if other.time < event.time or other is events[0])
                 bar["end"] = max(bar["start"], since_start(before))
     for trial in queries.records(view, under_way):
         bar = under_way[trial.id]
         if view.state is RunState.INTERRUPTED:
             last = max(bar["start"], since_start(trial.timing.at))
-            bar.update({"end": last, "ending": "FAULT", "text": _RUNNER_STOPPED})
+            bar.update({"end": last, "ending": "FAULT", "text": "its runner stopped"})
         else:
             bar["end"] = since_start(time.time())
     cut = len(bars) > _MOST_BARS or len(events) == _MOST_EVENTS
