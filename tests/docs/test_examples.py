@@ -19,8 +19,6 @@ from tune_magic.store.layout import experiment_names
 RUN_ELSEWHERE = {
     "cli.md",  # By tests/cli/.
     "recipes.md",  # By test_recipes.py, beside this file.
-    "format.md",  # By the tests of the stored format.
-    "public.md",  # By the tests of the public surface.
 }
 TAKEN = set()
 """Each page and heading whose blocks a test in this file runs."""

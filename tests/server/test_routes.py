@@ -9,15 +9,18 @@ import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from typing import get_args
 
 import pytest
 import requests
 
 import tune_magic as tune
+from tests.docs.surface import assert_listed, items
 from tests.support.stored import Scribe
 from tests.support.waiting import gate, states, until
 from tune_magic.client import routing
 from tune_magic.store.layout import Folder
+from tune_magic.ui.view import Action, Command, Query
 
 STORE = "project/tune_results"
 PLACE = {"store": STORE, "name": "demo", "run": 1}
@@ -76,6 +79,23 @@ def test_an_experiment_is_listed_viewed_and_summarised(lab, demo):
     assert ([trial["id"] for trial in view["trials"]], view["opened"]["row"]["metrics"]) == ([0], {"loss": "0.5"})
     assert post(lab, "view", {"store": STORE}).json()["experiments"] == [listed(lab)["demo"]]
     assert "1 of 2 trials finished" in post(lab, "summary").json()["text/html"]
+
+
+def test_the_routes_take_and_give_what_is_listed_as_public(lab, demo):
+    taken = {"experiments": ["look_again"], "locate": ["name", "run", "created", "widget"], "view": ["query"]}
+    offered = items("query", Query.__annotations__) | items("command", Command.__annotations__)
+    offered |= items("action", get_args(Action))
+    replies = {route: post(lab, route).json() for route in BODIES}
+
+    for route, body in BODIES.items():
+        fields = [*body, *taken.get(route, ())]
+        assert [name for name in fields if post(lab, route, body | {name: [[]]}).ok] == []
+        offered |= items(f"{route} takes", fields)
+        offered |= items(f"{route} gives", replies[route].keys())
+    (entry,) = replies["experiments"]["experiments"]
+    offered |= items("entry", entry) | items("summary", entry["summary"]) | items("trial", replies["view"]["trials"][0])
+
+    assert_listed("Routes", offered)
 
 
 def test_a_run_is_located_by_when_it_began_and_not_by_its_name_alone(lab, demo, project):

@@ -1,0 +1,24 @@
+"""The public surface, as docs/public.md lists it."""
+
+import re
+
+from tests.docs.pages import PAGES
+
+
+def listed(section):
+    """A line is a signature, or `OWNER: WORD…`, which gives `OWNER: WORD` for each. An indented line goes on."""
+    (block,) = (block for block in PAGES["public.md"].blocks if block.section == section)
+    found = set()
+    for line in filter(None, re.sub(r"\n +", " ", block.source).splitlines()):
+        owners, has_words, words = line.partition(": ")
+        found |= set().union(*(items(owner, words.split()) for owner in owners.split(", "))) if has_words else {line}
+    return found
+
+
+def items(owner, words):
+    return {f"{owner}: {word}" for word in words}
+
+
+def assert_listed(section, offered):
+    assert sorted(listed(section) - offered) == [], "These are promised, and have gone."
+    assert sorted(offered - listed(section)) == [], "These are new. List them in docs/public.md, or make them private."
