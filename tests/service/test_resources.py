@@ -50,6 +50,24 @@ def test_fractions_share_a_gpu_and_gpu_trials_get_fresh_processes(tmp_path):
     assert results.pid.nunique() == 5
 
 
+def test_a_waiting_trial_names_the_experiments_that_hold_what_it_lacks(tmp_path):
+    def train(config):
+        tune.report(begun=1)
+        gate(tmp_path / "open")
+
+    holders = [
+        tune.run(train, name="has_gpus", resources={"cpu": 1, "gpu": 2}),
+        tune.run(train, name="has_a_cpu"),
+    ]
+    until(lambda: all(iteration(holder.trials[0]) for holder in holders))
+    late = tune.run(train, name="late", resources={"cpu": 1, "gpu": 1})
+
+    expected = "waiting for 1 CPU, 1 GPU; free now: 2 CPU, 0 GPU, of 4 CPU, 2 GPU; in use by has_gpus"
+    until(lambda: late.trials[0].reason == expected)
+    (tmp_path / "open").touch()
+    assert [experiment.wait().state for experiment in (*holders, late)] == ["DONE"] * 3
+
+
 @pytest.mark.parametrize("cpus", [1, 2])
 def test_thread_pools_are_sized_to_the_trials_cpus(cpus):
     def train(config):

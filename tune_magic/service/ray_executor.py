@@ -305,7 +305,9 @@ class RayExecutor:
         idle = total(worker.request.required_resources for worker in self._pool.idle)
         for job, queue in self._queues.items():
             tickets = self._eligible(queue) if queue and job.context.spec.settings.resources else queue.values()
-            if events := waits.explain(tickets, self._last, self.survey, idle, self._embedded, slow):
+            if events := waits.explain(
+                tickets, self._busy.values(), self._last, self.survey, idle, self._embedded, slow
+            ):
                 self._post(Batch(job, events))
 
 

@@ -1,6 +1,6 @@
 """The words for why an attempt waits."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from tune_magic.core.events import Waiting
@@ -11,7 +11,13 @@ from tune_magic.service.ticket import Ticket
 
 
 def explain(
-    tickets: Iterable[Ticket], plan: Allocation[Ticket, Any], survey: Survey, idle: Amounts, embedded: bool, slow: bool
+    tickets: Iterable[Ticket],
+    running: Collection[Ticket],
+    plan: Allocation[Ticket, Any],
+    survey: Survey,
+    idle: Amounts,
+    embedded: bool,
+    slow: bool,
 ) -> list[Waiting]:
     """For those whose reason has changed. `idle` is what our idle workers hold; `slow`, whether a start is."""
     capacity = total(survey.nodes.values())
@@ -26,7 +32,8 @@ def explain(
         elif waiting.start.request is None:
             reason = "asking its default_resource_request what it needs"
         elif waiting in plan.blocked or (slow and not embedded):
-            reason = busy_reason(waiting.request, free, capacity, waiting in plan.held_back)
+            rivals = _rivals(waiting, running, free)
+            reason = busy_reason(waiting.request, free, capacity, waiting in plan.held_back, rivals)
         else:
             reason = f"waiting for a worker with {waiting.request} to start"
         if reason != waiting.told:
@@ -35,15 +42,22 @@ def explain(
     return events
 
 
-def busy_reason(request: Request, free: Amounts, capacity: Amounts, held_back: bool) -> str:
+def _rivals(waiting: Ticket, running: Iterable[Ticket], free: Amounts) -> set[str]:
+    """The other experiments that hold what it lacks."""
+    lacked = lacking(waiting.request.required_resources, free)
+    others = (held for held in running if held.job is not waiting.job)
+    return {held.context.folder.path.name for held in others if lacked & held.request.required_resources.keys()}
+
+
+def busy_reason(
+    request: Request, free: Amounts, capacity: Amounts, held_back: bool, rivals: Collection[str] = ()
+) -> str:
     need = request.required_resources
     spare = describe({name: max(0.0, free.get(name, 0)) for name in need})
     reason = f"waiting for {request}; free now: {spare}, of {describe({name: capacity.get(name, 0) for name in need})}"
-    return (
-        f"{reason}, but a trial ahead of it in the queue comes first"
-        if held_back and not lacking(need, free)
-        else reason
-    )
+    if held_back and not lacking(need, free):
+        return f"{reason}, but a trial ahead of it in the queue comes first"
+    return f"{reason}; in use by {', '.join(sorted(rivals))}" if rivals else reason
 
 
 def unplaceable_reason(request: Request, nodes: Mapping[str, Amounts], cluster: str) -> str:
