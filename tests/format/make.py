@@ -130,6 +130,7 @@ def forget_this_machine(database):
         connection.executescript(
             """
             UPDATE runs SET record = json_set(record, '$.interpreter', '/usr/bin/python3');
+            UPDATE specs SET spec = json_set(spec, '$.program.paths', json_array());
             UPDATE trials SET record = replace(record, '"host": "{0}"', '"host": "node"');
             UPDATE trials SET record = replace(record, '"host":"{0}"', '"host":"node"');
             VACUUM;

@@ -12,6 +12,8 @@ from tests.format.reading import STORES, contents
 from tests.support import command
 from tests.support.waiting import states
 from tune_magic.store.database import FORMAT
+from tune_magic.store.layout import Folder
+from tune_magic.store.lock import holder_of
 from tune_magic.worker.program import PYTHON
 
 ARCHIVES = sorted(path.name.removesuffix(".tar.xz") for path in STORES.glob("*.tar.xz"))
@@ -95,6 +97,7 @@ def test_another_pythons_functions_are_never_run(facts):
     for attempt in (interrupted.resume, interrupted.wait, interrupted.trials[0].resume):
         with pytest.raises(tune.TuneError, match=f"stored by Python {facts['python']}.*Run its cell or script again"):
             attempt()
+        assert holder_of(Folder(interrupted.path)) is None
     with pytest.raises(tune.TuneError, match=f"Model.fit was stored by Python {facts['python']}"):
         interrupted.best.load().model.fit()
 

@@ -245,7 +245,7 @@ class RunnerLoop:
             except (TuneError, OSError) as error:
                 for number in hosted.runs.keys() - before:  # A refused command sets nothing going.
                     del hosted.runs[number]
-                call.answer(_refusal(error))
+                answers.append((call, _refusal(error)))  # Until we let go, an interrupted run shows as running.
             if self._retired:
                 hosted.tell_all(ev.Draining())
 
