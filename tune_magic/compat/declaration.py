@@ -1,9 +1,11 @@
 """Translating a declaration that may hold anything of Ray Tune's."""
 
+import inspect
 import types
 from collections.abc import Mapping
 from typing import Any
 
+import ray
 from ray import tune
 
 from tune_magic.compat import (
@@ -78,4 +80,6 @@ def _uses_ray_tune(function: Any) -> bool:
         return False
     # One that only yields or returns its results never names Ray Tune, so having it at hand is enough.
     at_hand = any(map(spellings.is_ray_tune, function.__globals__.values()))
+    if inspect.isgeneratorfunction(function):  # `import ray.tune` binds only `ray`, which our own trials may use too.
+        at_hand |= any(value is ray for value in function.__globals__.values())
     return at_hand or "ray.tune" in bytecode.imports(function.__code__)
