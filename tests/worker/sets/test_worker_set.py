@@ -205,7 +205,7 @@ def test_hung_workers_are_replaced_and_slow_ones_are_not(tmp_path):
     def behave(worker):
         match index(worker):
             case 1:
-                os.kill(os.getpid(), signal.SIGSTOP)
+                signal.raise_signal(signal.SIGSTOP)  # Sent to the process, it might let this call return first.
             case 2:
                 ctypes.PyDLL(None).sleep(600)  # Holds the GIL, and does nothing.
             case 3:
