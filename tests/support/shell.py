@@ -1,3 +1,4 @@
+import atexit
 import textwrap
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -17,6 +18,7 @@ class Notebook:
         self.run("%load_ext tune_magic" + GATE)
 
     def close(self):
+        atexit.unregister(self.shell.atexit_operations)  # It collects garbage, which for hundreds takes minutes.
         InteractiveShell.clear_instance()
 
     def restart(self):
