@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import tempfile
 
@@ -12,6 +13,14 @@ from tune_magic.store.layout import Folder, experiment_names
 
 CPUS = 4
 GPUS = 2
+
+
+def pytest_configure():
+    # Under nohup or in a script's background these are ignored, and a child would inherit that and outlive a test's
+    # signal. A handler is not inherited, and one that does nothing protects this process as well.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -98,7 +98,7 @@ def test_help_covers_every_verb(cli):
 
 
 def test_watch_prints_each_change_and_ends_with_the_run(scribe):
-    with subprocess.Popen([*COMMAND, "watch", "demo", "--json"], stdout=subprocess.PIPE) as watch:
+    with processes.child([*COMMAND, "watch", "demo", "--json"], stdout=subprocess.PIPE) as watch:
         seen = [json.loads(watch.stdout.readline())]
         scribe.tell(2, (ev.Reported, 2, {"loss": 0.01}))
         seen.append(json.loads(watch.stdout.readline()))
@@ -119,7 +119,7 @@ def test_watch_redraws_a_terminal_and_gives_it_back_at_ctrl_c(scribe, name):
         while text not in screen:
             screen += os.read(ours, 4096)
 
-    with subprocess.Popen([*COMMAND, "watch", *name], stdout=theirs, stderr=theirs) as watch:
+    with processes.child([*COMMAND, "watch", *name], stdout=theirs, stderr=theirs) as watch:
         os.close(theirs)
         read_until(b"loss=0.1235 (trial 0)")
         scribe.tell(2, (ev.Reported, 2, {"loss": 0.01}))
@@ -147,7 +147,7 @@ def test_viewing_an_interrupted_run_starts_nothing_and_says_how_to_go_on(own_run
 
 def test_a_reader_that_leaves_early_causes_no_traceback(scribe):
     logs.append(scribe.handle.folder.log(1, 0), b"line\n" * 100_000)
-    with subprocess.Popen([*COMMAND, "logs", "demo", "0"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as command:
+    with processes.child([*COMMAND, "logs", "demo", "0"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as command:
         command.stdout.readline()
         command.stdout.close()
         assert (command.stderr.read(), command.wait()) == (b"", 141)

@@ -64,7 +64,7 @@ def test_the_page_s_example_works(cli, tmp_path, monkeypatch):
 
 def test_a_run_outlives_its_terminal_and_is_resumed_from_another(own_runner, cli, gate, store):
     line = "run count --file train.py --space space --max total --wait"
-    with subprocess.Popen([*COMMAND, *line.split()], stdout=subprocess.PIPE, start_new_session=True) as first:
+    with processes.child([*COMMAND, *line.split()], stdout=subprocess.PIPE, start_new_session=True) as first:
         assert first.stdout.readline() == b"count: started run 1, with 2 trials.\n"
         os.killpg(first.pid, signal.SIGHUP)
     count = tune.get_experiment("count")

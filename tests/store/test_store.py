@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support import processes
 from tests.support.specs import make_run
 from tests.support.stored import Idle
 from tune_magic.client import routing
@@ -78,7 +79,7 @@ def test_a_second_writer_is_refused_and_a_dead_ones_lock_clears(folder):
         "import sys, pathlib; from tune_magic.store.writer import *; w = Writer(Folder(pathlib.Path(sys.argv[1])), 'x')"
     )
     command = [sys.executable, "-c", f"{hold}; print(flush=True); input()", folder.path]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+    with processes.child(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
         with pytest.raises(Locked, match=f"another runner .process {other.pid} on "):
             Writer(folder, "test")

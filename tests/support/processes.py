@@ -1,7 +1,8 @@
-"""Finding and ending the processes of the runners under the current TUNE_MAGIC_HOME, by id."""
+"""Finding and ending, by id, a test's children and the processes of the runners under the current TUNE_MAGIC_HOME."""
 
 import shutil
-from contextlib import suppress
+import subprocess
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -9,6 +10,17 @@ from tune_magic.client import routing
 from tune_magic.link import calls, home
 from tune_magic.link.home import Target
 from tune_magic.worker.processes import RUNNER_MARK, is_alive, kill, wait_until_gone
+
+
+@contextmanager
+def child(command, **options):
+    """As `with Popen`, but a failed or timed-out test kills the process, where Popen would wait for it without end."""
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        except BaseException:
+            process.kill()
+            raise
 
 
 def runner(address=None):
