@@ -67,6 +67,7 @@ def test_a_run_outlives_its_terminal_and_is_resumed_from_another(own_runner, cli
     with processes.child([*COMMAND, *line.split()], stdout=subprocess.PIPE, start_new_session=True) as first:
         assert first.stdout.readline() == b"count: started run 1, with 2 trials.\n"
         os.killpg(first.pid, signal.SIGHUP)
+        first.wait()
     count = tune.get_experiment("count")
     until(lambda: [iteration(trial) for trial in count.trials] == [2, 2])
     (runner,) = cli("doctor --json").json["runners"]
