@@ -322,3 +322,41 @@ def test_a_slow_first_config_does_not_take_the_whole_time_budget():
     run.step_seconds = lambda params: 4.0 if params == run.trials[0].params else 0.5
 
     assert run.finish().best.state == "DONE" and run.best.id and len(run.trials) >= 8
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_time_budget_is_not_spent_on_configs_that_are_too_slow_to_finish(seed):
+    run = CurveRun(lambda params, step: 1 - params["y"] + 1 / step, SPACE, 30, time_budget=200.0, seed=seed)
+    run.step_seconds = lambda params: 0.1 * 200 ** params["y"]
+
+    chosen = run.finish().trials[4:]
+    assert len(chosen) >= 4 and all(30 * run.step_seconds(trial.params) < 200 for trial in chosen)
+    assert run.best.state == "DONE" and run.best.params["y"] > 0.4
+
+
+def test_a_raised_step_limit_also_continues_trials_that_have_no_score():
+    run = CurveRun(lambda params, step: math.nan, SPACE, 99, search="random", samples=2, steps=5, step_budget=40)
+    run.finish().give(cmd.Extend(steps=10))
+
+    assert [trial.iteration for trial in run.finish().trials] == [10, 10]
+
+
+def noisy(params, step):
+    return bowl(params, step) + random.Random(f"{params}{step}").gauss(0, 0.05)
+
+
+def crossing(params, step):
+    """The lower `x` is, the later a trial starts to learn. So at first, the best configs are behind."""
+    return miss(params) + math.exp(-step * (0.15 + params["x"]))
+
+
+@pytest.mark.breadth
+@pytest.mark.parametrize("curve", [noisy, crossing])
+def test_noisy_and_slow_starting_curves_are_searched_better_than_by_chance_with_asha(curve):
+    def regret(**options):
+        runs = [CurveRun(curve, SPACE, 20, step_budget=160, seed=seed, **options) for seed in range(16)]
+        for run in runs:
+            run.is_checked = False
+        return statistics.mean(miss(run.finish().best.params) for run in runs)
+
+    assert regret() < 0.7 * regret(search="random", scheduler="asha")

@@ -13,7 +13,6 @@ from tune_magic.model import results
 from tune_magic.model.run import Hold
 from tune_magic.model.settings import quantities
 from tune_magic.model.settings.stopping import first_met
-from tune_magic.model.spec import PROMOTION
 from tune_magic.model.trial import (
     DONE,
     FAILED,
@@ -233,7 +232,7 @@ def _ended(live: LiveRun, trial: TrialRecord, event: ev.Ended) -> None:
         case Outcome.STOP_RULE:
             _finish(live, trial, Cause.STOP, event.reason)
         case Outcome.YIELDED:
-            if trial.attempt.intent and trial.attempt.intent.state is PRUNED and live.settings.scheduler == PROMOTION:
+            if trial.attempt.intent and trial.attempt.intent.state is PRUNED and live.scheduler.promotes:
                 trial.scheduling.unsaved = trial.iteration - (trial.resume_point.iteration if trial.resume_point else 0)
             live.requeue(
                 trial,

@@ -52,7 +52,7 @@ def apply(live: LiveRun, command: cmd.Command) -> None:
             _resume_run(live)
         case cmd.Resume(trials=list(ids)):
             for trial in _select(live, ids, "resume"):
-                if trial.state is PRUNED and live.settings.scheduler == PROMOTION:
+                if trial.state is PRUNED and live.scheduler.promotes:
                     trial.scheduling.goal = TO_THE_END
                 if trial.is_paused_by_scheduler:
                     scheduling.apply_decision(live, trial, trial.scheduling.waits_at, Decision.CONTINUE)
@@ -110,7 +110,7 @@ def _kill_run(live: LiveRun) -> None:
         live.set_hold(Hold.KILLED, reason)
     live.run.check_stalled = live.changes.run = True
     for trial in unfinished:
-        if live.settings.scheduler == PROMOTION and trial.attempt.intent and trial.attempt.intent.state is PRUNED:
+        if live.scheduler.promotes and trial.attempt.intent and trial.attempt.intent.state is PRUNED:
             live.requeue(trial, reason)  # It is pruned as decided, so that a resume goes on as the search would have.
         else:
             live.move(trial, KILLED, Cause.EXPERIMENT, reason)
@@ -308,7 +308,7 @@ def _change_settings(live: LiveRun, spec: Spec) -> None:
         return
     _take_spec(live, spec)
     if _has_more_to_try(old.settings, spec.settings):
-        live.plugin_generation += spec.settings.scheduler == PROMOTION
+        live.plugin_generation += live.scheduler.promotes
         trial_creation.reopen(live)
     else:
         live.replan()

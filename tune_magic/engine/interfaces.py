@@ -102,6 +102,8 @@ class TrialScheduler(ABC):
     """Whether it copies checkpoints between trials, so that a run without any must halt."""
     keeps_workers = False
     """Whether a trial that waits stays on its worker, as the answer comes at once from a plug-in."""
+    promotes = False
+    """Whether the searcher decides for it, and may bring pruned trials back. See `promotion.py`."""
 
     def __init__(self, spec: Spec, first_steps: int | None) -> None:  # noqa: B027
         """`first_steps` is the step limit that the run began with, so that extending the run moves no milestone."""

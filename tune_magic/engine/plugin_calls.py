@@ -22,7 +22,7 @@ from tune_magic.engine.plugin_trackers import TrackerCalls
 from tune_magic.engine.updates import repeats, updating
 from tune_magic.model import ranking
 from tune_magic.model.run import Hold, RunState, natural_state
-from tune_magic.model.spec import OWN_SCHEDULER, OWN_SEARCH, PROMOTION, Settings
+from tune_magic.model.spec import OWN_SCHEDULER, OWN_SEARCH, Settings
 from tune_magic.model.trial import KILLED, PENDING, PRUNED, RUNNING, UNFINISHED, Cursor, TrialRecord
 from tune_magic.model.versions import Validity
 
@@ -162,11 +162,7 @@ class PluginCalls:
         return bool(wanted or (plugin.unsent and not self._has_live_trials))
 
     def _suggestion_wanted(self, role: Role, plugin: _PluginStatus) -> int | None:
-        if (
-            role is not Role.SEARCH
-            or self._live.settings.scheduler == PROMOTION
-            or not trial_creation.has_room(self._live)
-        ):
+        if role is not Role.SEARCH or self._live.scheduler.promotes or not trial_creation.has_room(self._live):
             return None
         if plugin.declined and self._has_live_trials and not self._has_endings(plugin):
             return None
@@ -174,7 +170,7 @@ class PluginCalls:
 
     def _outlook(self, role: Role, plugin: _PluginStatus) -> Outlook | None:
         live = self._live
-        if role is not Role.SEARCH or live.settings.scheduler != PROMOTION:
+        if role is not Role.SEARCH or not live.scheduler.promotes:
             return None
         must_close = trial_creation.is_open(live) and not self._has_live_trials
         return promotion.outlook(live, not plugin.declined or must_close or self._has_endings(plugin))

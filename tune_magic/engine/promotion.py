@@ -11,7 +11,6 @@ from tune_magic.engine.plugin_messages import LiveTrial, Outlook, Promotion
 from tune_magic.model.milestones import TO_THE_END
 from tune_magic.model.ranking import scores_of
 from tune_magic.model.run import Hold
-from tune_magic.model.spec import PROMOTION
 from tune_magic.model.trial import DONE, FAILED, PRUNED, UNFINISHED, Cause, TrialRecord
 
 _REPEATS = (
@@ -74,7 +73,7 @@ def revive(live: LiveRun, promotion: Promotion) -> None:
 
 def review(live: LiveRun) -> None:
     """In a killed run the searcher is not asked, so a trial that the user has started there runs to its end."""
-    if live.settings.scheduler == PROMOTION and live.run.hold is Hold.KILLED:
+    if live.scheduler.promotes and live.run.hold is Hold.KILLED:
         for waiter in scheduling.waiting_trials(live):
             decide_waiting(live, live.trials[waiter.trial], waiter.iteration, Promotion(waiter.trial, TO_THE_END))
 

@@ -6,7 +6,7 @@ least one step. The automatic search plans its own steps. Under any other, a tri
 
 from tune_magic.engine.live_run import LiveRun
 from tune_magic.model.ranking import ranked, scores_of
-from tune_magic.model.spec import AUTO, PROMOTION
+from tune_magic.model.spec import AUTO
 from tune_magic.model.trial import PENDING, RUNNING, UNFINISHED, TrialRecord
 
 _TOO_SHORT = "budget too short"
@@ -39,7 +39,7 @@ def has_room(live: LiveRun) -> bool:
         return True
     if not (usual_length(live) or live.trials[0].retries.furthest) and live.trials[0].state in (PENDING, RUNNING):
         return False  # Its first step may tell how long a trial is.
-    if live.settings.scheduler == PROMOTION:
+    if live.scheduler.promotes:
         return True
     length = usual_length(live) or _MARGIN * max([1, *(trial.retries.furthest for trial in live.having(*UNFINISHED))])
     return _committed(live, length) + length * (1 if admits_singly(live) else live.run.spec.space.grid_size) <= budget
@@ -47,7 +47,7 @@ def has_room(live: LiveRun) -> bool:
 
 def stops_here(live: LiveRun, trial: TrialRecord) -> bool:
     """Whether a trial of the automatic search has made the budget's last step, and has more to make."""
-    is_last_step = live.settings.scheduler == PROMOTION and live.run.steps_made == live.settings.step_budget
+    is_last_step = live.scheduler.promotes and live.run.steps_made == live.settings.step_budget
     may_end = trial.iteration in (own_length(live, trial), live.longest_finished)
     return is_last_step and trial.iteration == trial.steps_made and not may_end
 
@@ -55,7 +55,7 @@ def stops_here(live: LiveRun, trial: TrialRecord) -> bool:
 def admits_singly(live: LiveRun) -> bool:
     """Whether a sample's trials are made one at a time. Another library's searcher is asked once for all of them."""
     settings = live.settings
-    return settings.scheduler == PROMOTION or bool(settings.step_budget and settings.search in ("random", AUTO))
+    return live.scheduler.promotes or bool(settings.step_budget and settings.search in ("random", AUTO))
 
 
 def _committed(live: LiveRun, length: int) -> int:
@@ -72,9 +72,10 @@ def affordable(live: LiveRun, finished: list[TrialRecord]) -> list[TrialRecord]:
     if not (budget and steps and finished):
         return finished
     total, going_on = _committed(live, steps), []
-    for score in ranked(scores_of(finished, live.settings)):
-        total += steps - live.trials[score.trial].iteration
-        going_on += [live.trials[score.trial]] * (total <= budget)
+    places = {score.trial: place for place, score in enumerate(ranked(scores_of(finished, live.settings)))}
+    for trial in sorted(finished, key=lambda trial: places.get(trial.id, len(places))):
+        total += steps - trial.iteration
+        going_on += [trial] * (total <= budget)
     if total > budget:
         text = f"To take every finished trial on to {steps:,} steps, raise the step budget to {total:,}."
         live.notice(_TOO_SHORT, text)

@@ -7,7 +7,6 @@ from tune_magic.model.errors import TuneError
 from tune_magic.model.settings import limits
 from tune_magic.model.settings.quantities import plural
 from tune_magic.model.spaces.space import Params, identity
-from tune_magic.model.spec import PROMOTION
 from tune_magic.model.trial import PENDING, RUNNING, UNFINISHED, Origin, TrialRecord
 from tune_magic.model.versions import Validity
 
@@ -157,7 +156,7 @@ def reopen(live: LiveRun) -> None:
 def exhaust(live: LiveRun) -> None:
     """End the search, as the searcher has nothing to suggest. It reopens if a paused trial later ends."""
     text = f"The search had nothing more to suggest after {plural(len(live.trials), 'trial')}."
-    _close(live, EXHAUSTED_NOTICE, _out_of_budget(live) if live.settings.scheduler == PROMOTION else text)
+    _close(live, EXHAUSTED_NOTICE, _out_of_budget(live) if live.scheduler.promotes else text)
 
 
 def _close(live: LiveRun, key: str, text: str) -> None:

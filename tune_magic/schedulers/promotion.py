@@ -7,7 +7,7 @@ from tune_magic.model.milestones import milestone_after
 class PromotionScheduler(TrialScheduler):
     """It is asked only about a trial that has reached its goal, which then waits for the searcher."""
 
-    keeps_workers = True
+    keeps_workers = promotes = True
 
     def next_milestone(self, trial: int, iteration: int) -> int:
         return milestone_after(iteration)

@@ -13,13 +13,17 @@ from tune_magic.model.trial import PRUNED, UNFINISHED
 from tune_magic.search.auto import pace
 from tune_magic.search.auto.allocation import Rung, next_rung
 from tune_magic.search.auto.curves import LearningCurves
-from tune_magic.search.auto.encoding import Ids
+from tune_magic.search.auto.encoding import Array, Ids
 
 _ROOM_FOR_BASELINE = 12
 """The user's own values are trained to the end, whatever their rank, if the budget is this many full trials."""
 _TIME_MARGIN = 1.2
 _FEW_TRIALS, _EARLY_SHARE = 8, 0.3
 _RECENT = 100
+_DEAR_START = 8
+"""The price of a start, in steps, from which the first rung is moved up."""
+_SHARE_FOR_ONE = 0.5
+"""The share of the time left in which a new config should be able to run to its end."""
 
 
 class RungPlan:
@@ -28,13 +32,17 @@ class RungPlan:
     def __init__(self, curves: LearningCurves, outlook: Outlook, memory: dict[str, Any]) -> None:
         self._curves, self._outlook, trials = curves, outlook, curves.trials
         recent = [trials[index] for index in range(max(0, len(trials) - _RECENT), len(trials))]
-        self._pace = pace.measure(recent) if outlook.time_budget else None
-        self._start_price = self._pace.start / self._pace.step if self._pace else 0.0
-        if len([trial for trial in recent if trial.state not in UNFINISHED]) >= 4 + outlook.workers:
-            memory.setdefault("start price", self._start_price)  # It is settled once, so that the rungs stay.
-        self._pruned = [trial for trial in recent if trial.state is PRUNED]
         # Until a trial has ended or told its count, the others are taken to be a few times longer than it is now.
         length = outlook.length or 3 * max([9, *(trial.steps_made for trial in outlook.live.values())])
+        self._timed = [trial for trial in recent if outlook.time_budget and trial.iteration and trial.seconds]
+        # A config that is too slow to finish gets no more steps, so its pace says nothing of those to come.
+        in_time = [trial for trial in self._timed if pace.step_seconds(trial) * length <= (outlook.time_budget or 0)]
+        self._pace = pace.measure(in_time or self._timed) if self._timed else None
+        self._start_price = self._pace.start / self._pace.step if self._pace else 0.0
+        if len([trial for trial in recent if trial.state not in UNFINISHED]) >= 4 + outlook.workers:
+            # It is settled once, as every trial so far must be started again if the first rung moves.
+            memory.setdefault("start price", self._start_price * (self._start_price >= _DEAR_START))
+        self._pruned = [trial for trial in recent if trial.state is PRUNED]
         curves.set_rungs(length, memory.get("start price", 0))
         self._levels = curves.levels
         self._is_promotable = curves.has_score & (curves.is_pruned | (np.arange(len(trials)) == outlook.waiting))
@@ -61,6 +69,13 @@ class RungPlan:
     @property
     def _seconds_left(self) -> float:
         return (self._outlook.time_budget or math.inf) - self._outlook.elapsed
+
+    def log_chance_to_finish(self, features: Array) -> Array:
+        """For each new config, the logarithm of the chance that it is fast enough to be trained to its end."""
+        if len(self._timed) < 2 or self._seconds_left <= 0:
+            return np.zeros(len(features))
+        most = _SHARE_FOR_ONE * self._seconds_left / self._curves.rungs[-1]
+        return pace.StepTimes(self._timed, self._curves.features).log_chance_within(most, features)
 
     def goal_at(self, level: int) -> int:
         return self._curves.rungs[level] if level < len(self._curves.rungs) - 1 else TO_THE_END
@@ -104,43 +119,59 @@ class RungPlan:
     def next(self) -> tuple[int | None, Ids]:
         """The rung to bring a trial to, and the trials to choose from. At rung 0, the trial is a new one."""
         outlook, curves, levels, top = self._outlook, self._curves, self._levels, len(self._curves.rungs) - 1
-        free = np.flatnonzero(self._is_promotable & (levels >= 0) & (levels < top))
-        has_finalist = top in self._goals.values() or np.isfinite(curves.costs[:, top]).any()
+        has_finalist = bool(top in self._goals.values() or np.isfinite(curves.costs[:, top]).any())
+        free = self._in_time(np.flatnonzero(self._is_promotable & (levels >= 0) & (levels < top)), has_finalist)
         if outlook.time_budget and outlook.can_sample and not outlook.step_budget:
             # The first configs may be unusually slow, so their pace must not end the search.
             is_early = outlook.elapsed < _EARLY_SHARE * outlook.time_budget
             if is_early and len(curves.trials) < _FEW_TRIALS:
                 return 0, free
-        if self._pace and len(free):
-            seconds = np.array([self._seconds_to_finish(index) for index in free.tolist()])
-            is_in_time = seconds * _TIME_MARGIN**0.5 <= self._seconds_left
-            free = free[is_in_time] if has_finalist or is_in_time.any() else free[seconds == seconds.min()]
-        prices = [
-            after - before + self._unsaved_at(before) + self._start_price
-            for before, after in pairwise([0, *curves.rungs])
-        ]
-        goals = [*self._goals.values()]
-        rungs = [
-            Rung(price, int((levels >= at).sum()), goals.count(at), bool((levels[free] == at - 1).any()))
-            for at, price in enumerate(prices)
-        ]
-        rungs[0].has_candidate = outlook.can_sample
-        leaders = free[levels[free] == levels[free].max(initial=0)]
-        if len(leaders) and not has_finalist:
+        if len(leaders := self._furthest(free)) and not has_finalist:
             first = int(leaders[curves.costs[leaders, levels[leaders]].argmin()])
             if self._seconds_to_finish(first) * _TIME_MARGIN**2 >= self._seconds_left:
                 return top, leaders
-        level = next_rung(rungs, self._left, self._total, outlook.workers if self._pace else 1)
+        level = next_rung(self._rungs(free), self._left, self._total, outlook.workers if self._pace else 1)
         if level is not None:
             return level, free[levels[free] == level - 1]
         # A time budget is no reason to leave workers idle before each has had a trial.
         is_first = len(curves.trials) < outlook.workers and self._pace and not outlook.step_budget
         if outlook.can_sample and (not curves.trials or is_first):
             return 0, free
-        if has_finalist or goals or (outlook.step_budget and outlook.steps_made >= outlook.step_budget):
-            return None, leaders
+        finalists = free[:0] if has_finalist or self._goals else self._last_resort(free)
+        return (top if len(finalists) else None), finalists
+
+    def _in_time(self, trials: Ids, has_finalist: bool) -> Ids:
+        """Those that can still run to their end. If none can and the run has no winner yet, the nearest to it."""
+        if not (self._pace and len(trials)):
+            return trials
+        seconds = np.array([self._seconds_to_finish(index) for index in trials.tolist()])
+        is_in_time = seconds * _TIME_MARGIN**0.5 <= self._seconds_left
+        kept: Ids = trials[is_in_time if has_finalist or is_in_time.any() else seconds == seconds.min()]
+        return kept
+
+    def _furthest(self, trials: Ids) -> Ids:
+        furthest: Ids = trials[self._levels[trials] == self._levels[trials].max(initial=0)]
+        return furthest
+
+    def _rungs(self, free: Ids) -> list[Rung]:
+        levels, goals = self._levels, [*self._goals.values()]
+        return [
+            Rung(
+                after - before + self._unsaved_at(before) + self._start_price,
+                int((levels >= at).sum()),
+                goals.count(at),
+                bool((levels[free] == at - 1).any()) if at else self._outlook.can_sample,
+            )
+            for at, (before, after) in enumerate(pairwise([0, *self._curves.rungs]))
+        ]
+
+    def _last_resort(self, free: Ids) -> Ids:
+        """The trials of which one goes straight to its end, when the budget has no room for the rungs between."""
+        budget = self._outlook.step_budget
+        if not budget:
+            return self._furthest(free)
+        if self._outlook.steps_made >= budget:
+            return free[:0]
         affordable = free[np.array([self._steps_to_finish(index) <= self._left for index in free.tolist()], bool)]
         # Until a trial has ended, one that seems too long is tried all the same, as it may stop before its count.
-        if outlook.step_budget and (len(affordable) or np.isinf(curves.costs).any()):
-            leaders = affordable[levels[affordable] == levels[affordable].max(initial=0)]
-        return (top if len(leaders) else None), leaders
+        return self._furthest(affordable if len(affordable) or np.isinf(self._curves.costs).any() else free)

@@ -1,6 +1,7 @@
 """Asking the surrogate which trial is most promising, and which config to try next."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -86,8 +87,13 @@ class Predictions:
         joined = Inputs(*(np.concatenate(pair) for pair in zip(self._seen, inputs, strict=True)))
         self._surrogate.observe(joined, np.r_[self._scores, scores])
 
-    def next_point(self, running: Ids, generator: np.random.Generator) -> Array:
-        """The point with the greatest expected improvement, at the highest rung that has enough results."""
+    def next_point(
+        self, running: Ids, generator: np.random.Generator, log_weight: Callable[[Array], Array] | None
+    ) -> Array:
+        """The point with the greatest expected improvement, at the highest rung that has enough results.
+
+        `log_weight` gives, from their features, the logarithm of a factor for the points' improvements.
+        """
         curves, surrogate, cube = self._curves, self._surrogate, self._curves.cube
         counts = (~np.isnan(self._costs)).sum(axis=0)
         level, tried = int(max(np.flatnonzero(counts >= _ENOUGH_AT_A_RUNG), default=0)), np.unique(self._seen.trial)
@@ -103,6 +109,7 @@ class Predictions:
             spread = _EXPLORATION * deviation
             # The softplus is close to the expected improvement, and needs no normal distribution function.
             gain = spread * np.logaddexp(0, 1.7 * (means.min() - mean) / spread)
+            gain = np.log(gain + 1e-300) + log_weight(features) if log_weight else gain
             return points[np.argsort(-gain, kind="stable")[:_KEPT]]
 
         def near(points: Array, distance: float) -> Array:

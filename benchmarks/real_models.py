@@ -1,4 +1,4 @@
-"""The best real model for a budget of time: `python benchmarks/budget_in_time.py [--seeds N] [--seconds S]`.
+"""The best real model for a budget: `python benchmarks/real_models.py [--seeds N] [--seconds S | --steps N]`.
 
 Ours is a real run with one worker, so every pause costs a checkpoint and a new process. Optuna runs in one process,
 with no checkpoints. Both have the same ranges and no defaults. It prints a Markdown table.
@@ -81,34 +81,38 @@ def trees_in_process(config, report):
     trees(config, [lambda env: report(env.iteration + 1, env.evaluation_result_list[0][2])])
 
 
-def ours(trainable, ranges, metric, seconds, seed):
+def ours(trainable, ranges, metric, budget, seed):
     space = {name: tune.loguniform(low, high) for name, low, high in ranges}
-    options = {"metric": metric, "mode": "min", "steps": STEPS, "time_budget": seconds, "concurrency": 1, "seed": seed}
+    options = {"metric": metric, "mode": "min", "steps": STEPS, "concurrency": 1, "seed": seed, **budget}
     with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
-        return tune.run(trainable, space, name=f"{metric}-{seconds}-{seed}", **options).wait().best.last_result[metric]
+        return tune.run(trainable, space, name=f"{metric}-{seed}", **options).wait().best.last_result[metric]
 
 
-def peer(train, ranges, name, seconds, seed):
-    """The best last value of any trial, be it finished, pruned, or stopped as the time ran out."""
+def peer(train, ranges, name, budget, seed):
+    """The best last value of any trial, be it finished, pruned, or stopped as the budget ran out."""
     sampler, pruner = PEERS[name]
     study = optuna.create_study(sampler=sampler(seed=seed), pruner=pruner(), study_name=str(seed))
-    deadline, last = time.monotonic() + seconds, {}
+    deadline, steps, last = time.monotonic() + budget.get("time_budget", math.inf), {}, {}
+
+    def is_spent():
+        return time.monotonic() > deadline or sum(steps.values()) >= budget.get("step_budget", math.inf)
 
     def objective(trial):
         def report(step, loss):
             trial.report(loss, step)
-            last[trial.number] = loss
-            if step < STEPS and (trial.should_prune() or time.monotonic() > deadline):
+            steps[trial.number], last[trial.number] = step, loss
+            if step < STEPS and (trial.should_prune() or is_spent()):
                 raise optuna.TrialPruned
 
         train({key: trial.suggest_float(key, low, high, log=True) for key, low, high in ranges}, report)
         return last[trial.number]
 
-    study.optimize(objective, timeout=seconds)
+    while not is_spent():
+        study.optimize(objective, n_trials=1)
     return min(last.values())
 
 
-def main(seeds, seconds):
+def main(seeds, budget):
     print("| Model | `auto` |", " | ".join(PEERS), "|\n" + "|---" * 5 + "|")
     for title, trainable, in_process, ranges, metric in [
         ("A two-layer network", Network, network_in_process, Network.ranges, "loss"),
@@ -117,7 +121,7 @@ def main(seeds, seconds):
         # So that starting Ray and importing the libraries is no part of any budget.
         tune.run(trainable, {name: high for name, _, high in ranges}, name=f"warm-{metric}", steps=1).wait()
         methods = [partial(ours, trainable, ranges, metric), *(partial(peer, in_process, ranges, n) for n in PEERS)]
-        losses = [[method(seconds, seed) for seed in range(seeds)] for method in methods]
+        losses = [[method(budget, seed) for seed in range(seeds)] for method in methods]
         cells = (f"{statistics.mean(each):.3f} ± {statistics.stdev(each) / math.sqrt(seeds):.3f}" for each in losses)
         print("|", " | ".join([title, *cells]), "|", flush=True)
 
@@ -125,12 +129,16 @@ def main(seeds, seconds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=4)
-    parser.add_argument("--seconds", type=int, default=15)
+    parser.add_argument("--seconds", type=int, default=30)
+    parser.add_argument("--steps", type=int, help="a budget of steps, in place of one of time")
     arguments = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch), threadpool_limits(1):
         os.environ.update(TUNE_MAGIC_HOME=scratch, TUNE_MAGIC_STORE="store")
         try:
-            main(arguments.seeds, arguments.seconds)
+            main(
+                arguments.seeds,
+                {"step_budget": arguments.steps} if arguments.steps else {"time_budget": arguments.seconds},
+            )
         finally:
             shut_down()
