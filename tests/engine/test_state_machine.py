@@ -15,7 +15,6 @@ from tune_magic.engine.instructions import Abort, Proceed, Rollback, Start, With
 from tune_magic.model import codec
 from tune_magic.model import commands as cmd
 from tune_magic.model.errors import TuneError
-from tune_magic.model.ranking import cost
 from tune_magic.model.run import RunRecord, explain
 from tune_magic.model.settings.resources import Request
 from tune_magic.model.settings.stopping import parse_rules
@@ -325,7 +324,7 @@ def test_the_iteration_count_can_be_the_objective():
     bench.start(0)
     bench.report(0)
 
-    assert cost(bench.trials[0].latest, bench.run.spec.settings) == 1
+    assert bench.run.spec.settings.objectives.cost(bench.trials[0].scored) == 1
 
 
 def test_saving_the_same_early_checkpoint_again_is_no_progress():

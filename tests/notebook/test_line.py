@@ -43,12 +43,12 @@ def test_the_many_ways_to_ask_for_twenty_samples(typed):
 @pytest.mark.parametrize(
     ("typed", "options"),
     [
-        ("--min val/loss", {"min": "val/loss"}),
-        ('--min "val loss"', {"min": "val loss"}),
-        ("--min \u2018val loss\u2019", {"min": "val loss"}),
-        ("--max précision", {"max": "précision"}),
-        ("--max '#hits'", {"max": "#hits"}),
-        ("--max top#1", {"max": "top#1"}),
+        ("--min val/loss", {"metric": "val/loss", "mode": "min"}),
+        ('--min "val loss"', {"metric": "val loss", "mode": "min"}),
+        ("--min \u2018val loss\u2019", {"metric": "val loss", "mode": "min"}),
+        ("--max précision", {"metric": "précision", "mode": "max"}),
+        ("--max '#hits'", {"metric": "#hits", "mode": "max"}),
+        ("--max top#1", {"metric": "top#1", "mode": "max"}),
         ("--steps 1e3", {"steps": 1000}),
         ("--steps 1_000", {"steps": 1000}),
         ("--steps 1,000", {"steps": 1000}),

@@ -29,7 +29,7 @@ from tune_magic.engine import events as ev
 from tune_magic.engine.events import Outcome, OutOfMemory
 from tune_magic.model import commands as cmd
 from tune_magic.model.errors import TuneError
-from tune_magic.model.ranking import best_checkpoint, cost
+from tune_magic.model.ranking import best_checkpoint
 from tune_magic.model.run import RunState
 from tune_magic.model.spaces.space import build_space
 from tune_magic.model.spec import Program, Spec
@@ -392,8 +392,11 @@ class Simulation:
         self.tally["events with inexact checkpoints"] += bool(trial.checkpoints and not trial.resume_point)
         is_undisturbed = not (settings.disk_budget or trial.id in self.damaged or settings.scheduler == "pbt")
         if trial.state in ("DONE", "PRUNED") and trial.checkpoints and self.cluster.saves_on_request and is_undisturbed:
-            saved = [cost(row.metrics, settings) for row in history[: trial.checkpoints[-1].iteration]]
-            require(cost(best_checkpoint(trial.checkpoints, settings).row, settings) == min(saved), "the best is kept")
+            saved = [settings.objectives.cost(row.metrics) for row in history[: trial.checkpoints[-1].iteration]]
+            require(
+                settings.objectives.cost(best_checkpoint(trial.checkpoints, settings).row) == min(saved),
+                "the best is kept",
+            )
 
     def check_numbers(self, spec, trial, scores):
         """A copy or an update breaks the chain. The first score after it is taken on trust."""

@@ -15,7 +15,6 @@ from tune_magic.engine.events import Outcome, OutOfMemory
 from tune_magic.engine.instructions import ChangeSettings, Instruction, Proceed, Yield
 from tune_magic.model import results
 from tune_magic.model.digests import digest, digest_text
-from tune_magic.model.ranking import cost
 from tune_magic.model.settings.resources import Request
 from tune_magic.model.spaces.space import Params, identity
 from tune_magic.model.spec import Spec
@@ -238,7 +237,7 @@ class SimulatedAttempt:
         # The score of a trial that was cut off is wrong, so that it shows if its checkpoint is ever stored.
         self._score = next_score(self.context.spec, self.assignment.params, self._score) if is_connected else -1
         is_due = self._iteration % (self._settings.checkpoint_freq or 1) == 0 or self._is_at_limit()
-        found = cost({METRIC: self._score}, self._settings)
+        found = self._settings.objectives.cost({METRIC: self._score})
         if self._cluster.saves_on_request and found is not None and found < self._lowest_cost:
             self._lowest_cost, self._held = found, (self._iteration, self._score)
         saved = self._save() if is_due and self.context.staging.is_dir() else None

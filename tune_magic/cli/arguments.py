@@ -2,12 +2,13 @@
 
 import argparse
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import tune_magic
 from tune_magic.cli.console import PROMPT
 from tune_magic.model.errors import DeclarationError, did_you_mean
+from tune_magic.model.objectives import Objective
 from tune_magic.model.settings.options import OPTIONS, Option
 from tune_magic.model.settings.verbs import SWITCHES, VERBS, Verb
 
@@ -101,9 +102,17 @@ def _add_option(parser: argparse.ArgumentParser, option: Option) -> None:
     text = option.help.replace("%", "%%").replace("instead of the cell", "(default: NAME)")
     if option.placeholder is None:
         parser.add_argument(option.flag, action="store_true", default=None, help=text)
+    elif option.name in ("min", "max"):  # They share one list, which keeps the order of the objectives.
+        parser.add_argument(
+            option.flag, dest="objectives", action="extend", type=_objectives_of(option), metavar="METRIC", help=text
+        )
     else:
-        action = "append" if option.name in ("stop", "track") else "store"
+        action = "append" if option.name in ("stop", "require", "track") else "store"
         parser.add_argument(option.flag, action=action, metavar=option.placeholder, help=text)
+
+
+def _objectives_of(option: Option) -> Callable[[str], list[Objective]]:
+    return lambda text: [Objective(name, option.name) for name in option.read(text, option.flag)]
 
 
 def _json_object(text: str) -> Any:

@@ -110,7 +110,7 @@ def _show(experiment: Experiment, trials: list[Trial], console: Console) -> None
 
 def _run(arguments: Namespace, console: Console) -> Exit:
     with redirect_stdout(sys.stderr):  # What the user's file prints is no part of the result.
-        outcome = script.declare(arguments.name, arguments.file, arguments.options).submit()
+        outcome = script.declare(arguments.name, arguments.file, arguments.options, arguments.objectives or []).submit()
     if outcome.warning:
         console.send_notice(f"Warning: {outcome.warning}")
     return _conclude(outcome.experiment, outcome.message, arguments.options.get("wait", False), console)

@@ -12,14 +12,16 @@ from tune_magic.client import api
 from tune_magic.client.capture.trial_code import Code
 from tune_magic.client.declaration.declare import Declaration
 from tune_magic.model.errors import DeclarationError, did_you_mean
-from tune_magic.model.settings.options import OPTIONS, SCHEDULERS, SEARCHERS, check_name
+from tune_magic.model.objectives import Objective
+from tune_magic.model.settings.options import OPTIONS, SCHEDULERS, SEARCHERS, check_name, with_objectives
 from tune_magic.program import tracebacks
 
 
-def declare(name: str, file: str, typed: dict[str, Any]) -> Declaration:
+def declare(name: str, file: str, typed: dict[str, Any], objectives: list[Objective]) -> Declaration:
     check_name(name)
     module = _import(Path(file).expanduser())
     options = {key: OPTIONS[key].read(_value(key, text, module), OPTIONS[key].flag) for key, text in typed.items()}
+    options = with_objectives(options, objectives)
     run = options.get("run", name)
     trainable = (not hasattr(module, run) and api.registered(run)) or _variable(run, "--run", module)
     space = _variable(options["space"], "--space", module) if "space" in options else {}

@@ -13,7 +13,7 @@ from tune_magic.client.plain_cell.trial_code import trial_code
 from tune_magic.client.waiting import wait_for_pause
 from tune_magic.model import commands, results
 from tune_magic.model.errors import TuneError
-from tune_magic.model.ranking import best_checkpoint, cost
+from tune_magic.model.ranking import best_checkpoint
 from tune_magic.model.run import RunState
 from tune_magic.model.settings.verbs import SWITCHES
 from tune_magic.model.spaces import plain
@@ -159,8 +159,8 @@ class Trial:
         """What to say if the trial's best step is better than the checkpoint that was loaded."""
         with self._handle.view() as view:
             rows = view.tables.rows(self._handle.run, self._id, 0, record.iteration)
-        costs = [(value, row) for row in rows if (value := cost(row.metrics, spec.settings)) is not None]
-        metric, bar = spec.settings.metric, cost(loaded.row, spec.settings)
+        costs = [(value, row) for row in rows if (value := spec.settings.objectives.cost(row.metrics)) is not None]
+        metric, bar = spec.settings.metric, spec.settings.objectives.cost(loaded.row)
         if not costs or metric is None or bar is None:
             return None
         lowest, best = min(costs, key=lambda pair: pair[0])

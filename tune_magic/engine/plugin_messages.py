@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple, Self
 
 from tune_magic.model import results
+from tune_magic.model.objectives import Vector
 from tune_magic.model.settings.tracking import TRACKER_NAMES
 from tune_magic.model.spaces.space import Params
 from tune_magic.model.trial import Cursor, Metrics, TrialRecord, TrialState
@@ -54,6 +55,13 @@ class TrialSummary:
     seconds: float = 0.0
     """The time for which it has run, over all its `starts`."""
     starts: int = 0
+    of_best_step: Metrics = field(default_factory=dict)
+    """The row of an earlier step, if that gives the trial its score."""
+    trade_offs: list[Vector] = field(default_factory=list)
+
+    @property
+    def scored(self) -> Metrics:
+        return self.latest | self.of_best_step if self.of_best_step else self.latest
 
     @classmethod
     def of(cls, trial: TrialRecord, params: Params) -> Self:
@@ -61,7 +69,9 @@ class TrialSummary:
         metrics = trial.iteration, trial.scored_at, trial.latest, results.of_trial(trial)
         plan = trial.scheduling
         effort = plan.length, plan.unsaved, trial.elapsed, trial.attempt.number
-        return cls(*status, *metrics, list(plan.costs), plan.waits_at, bool(trial.origin.token), *effort)
+        best = trial.best_step.row if trial.best_step and trial.best_step.is_ahead else {}
+        scores = best, list(plan.trade_offs)
+        return cls(*status, *metrics, list(plan.costs), plan.waits_at, bool(trial.origin.token), *effort, *scores)
 
 
 class LiveTrial(NamedTuple):

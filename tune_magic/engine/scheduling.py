@@ -12,10 +12,8 @@ from tune_magic.engine.instructions import Proceed
 from tune_magic.engine.interfaces import Copy, Decision, WaitingTrial
 from tune_magic.engine.live_run import LiveRun
 from tune_magic.model import results
-from tune_magic.model.ranking import cost
 from tune_magic.model.run import Hold
 from tune_magic.model.spaces.space import identity
-from tune_magic.model.spec import PROMOTION
 from tune_magic.model.trial import (
     PAUSED,
     PENDING,
@@ -42,7 +40,7 @@ _UNJUDGED = "unjudged"
 def milestone_after(live: LiveRun, trial: TrialRecord, iteration: int) -> int | None:
     """The milestone of a trial that goes on from this iteration. It may lie behind, if no value has come since."""
     milestone = live.scheduler.next_milestone(trial.id, _last_judged(trial, iteration))
-    if milestone and live.settings.scheduler == PROMOTION and (budget := live.settings.step_budget):
+    if milestone and live.scheduler.promotes and (budget := live.settings.step_budget):
         return min(milestone, max(iteration + 1, trial.steps_made + budget - live.run.steps_made))
     return milestone
 
@@ -60,7 +58,7 @@ def reached_milestone(live: LiveRun, trial: TrialRecord, is_last: bool) -> None:
     if results.has_score(trial.row, live.settings.metric):
         # Where trials have reported the objective only as they ended, a first value is likely to be the last.
         is_last |= _UNJUDGED in live.run.notices and not trial.scheduling.costs
-        result = trial.iteration, cost(trial.latest, live.settings)
+        result = trial.iteration, live.settings.objectives.cost(trial.scored)
         trial.scheduling.costs.append(result)
         is_recorded = live.is_comparable(trial, trial.iteration)
         if is_recorded:
@@ -98,7 +96,7 @@ def apply_decision(live: LiveRun, trial: TrialRecord, iteration: int, decision: 
     """Apply the decision about a trial's milestone, whether it came from the scheduler, a plug-in or the user."""
     if iteration <= trial.scheduling.decided_at:
         return  # The user has resumed the trial meanwhile, which overrules the scheduler.
-    if trial.id == live.run.baseline and live.settings.scheduler != PROMOTION:
+    if trial.id == live.run.baseline and not live.scheduler.promotes:
         decision = Decision.CONTINUE
     trial.scheduling.decided_at = iteration
     live.set_waiting(trial, 0)
@@ -106,7 +104,7 @@ def apply_decision(live: LiveRun, trial: TrialRecord, iteration: int, decision: 
     if isinstance(decision, Copy):
         reason = _copy(live, trial, decision)
     if decision is Decision.PRUNE:
-        how = "for now, by the search" if live.settings.scheduler == PROMOTION else "by the scheduler"
+        how = "for now, by the search" if live.scheduler.promotes else "by the scheduler"
         reason = f"pruned {how} at iteration {iteration}"
         if trial.state is RUNNING:
             live.ask_to_yield(trial, Intent(PRUNED, Cause.SCHEDULER, reason), patience=0)
@@ -192,7 +190,7 @@ def review(live: LiveRun) -> None:
     # A plug-in answers soon, so trials stay on their workers for it, unless the run is in no state to ask.
     for trial in [live.trials[i] for i in sorted(live.blocked)]:
         answers_soon = live.scheduler.keeps_workers and live.run.hold not in (Hold.HALTED, Hold.DISK)
-        if live.settings.scheduler == PROMOTION:  # The searcher decides, and it is asked only while the run goes on.
+        if live.scheduler.promotes:  # The searcher decides, and it is asked only while the run goes on.
             answers_soon = live.run.hold is None and not live.draining
         if trial.attempt.intent and trial.attempt.intent.state is not PENDING:
             if answers_soon and _has_unsaved_steps(trial) and live.clock - live.last_heard[trial.id] < _ANSWER_SECONDS:

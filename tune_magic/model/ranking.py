@@ -8,9 +8,9 @@ Failed trials come last.
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tune_magic.model.spec import Settings
 from tune_magic.model.trial import DONE, FAILED, CheckpointRecord, TrialRecord
@@ -31,21 +31,9 @@ CostAt = Callable[[int, int], float | None]
 """Gives a trial's cost at a step: infinite for NaN, and None if it is not known."""
 
 
-def cost(metrics: Mapping[str, Any], settings: Settings) -> float | None:
-    """The objective, negated if need be so that lower is better. None where it is missing, NaN or not a number."""
-    value = metrics.get(settings.metric) if settings.metric else None
-    if not isinstance(value, int | float) or value != value:
-        return None
-    try:
-        value = float(value)
-    except OverflowError:
-        value = math.inf if value > 0 else -math.inf
-    return value if settings.mode == "min" else -value
-
-
 def scores_of(trials: Iterable[TrialRecord], settings: Settings) -> list[Score]:
-    """The scores of those trials that have a cost."""
-    costs = ((trial, cost(trial.latest, settings)) for trial in trials)
+    """The scores of those trials that could win: they have a value of each objective, and meet the requirements."""
+    costs = ((trial, settings.objectives.standing_cost(trial.scored)) for trial in trials)
     return [Score(trial.id, trial.state, value, trial.scored_at) for trial, value in costs if value is not None]
 
 
@@ -142,9 +130,9 @@ def _in_order(contenders: Sequence[Score], cost_at: CostAt) -> Iterator[Score]:
 
 def best_checkpoint(checkpoints: Iterable[CheckpointRecord], settings: Settings) -> CheckpointRecord | None:
     """The checkpoint whose own iteration had the best value, or the newest of several equal ones."""
-    best, lowest = None, math.inf
+    best, lowest = None, (math.inf, math.inf)
     for saved in checkpoints:
-        value = cost(saved.row, settings)
+        value = settings.objectives.step_order(saved.row)
         if value is not None and value <= lowest:
             best, lowest = saved, value
     return best

@@ -1,9 +1,11 @@
 """The declaration of a run: its settings, its search space, and a description of its code and data."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from tune_magic.model.digests import seed_from
+from tune_magic.model.objectives import Objective, Objectives
 from tune_magic.model.settings import resources
 from tune_magic.model.settings.resources import Request
 from tune_magic.model.settings.stopping import StopRule
@@ -62,6 +64,18 @@ class Settings:
     warm_start: bool = False
     earlier_best: tuple[Params, ...] = ()
     """With `warm_start`, the best configs of the experiment's earlier runs. The runner fills it in."""
+    other_objectives: tuple[Objective, ...] = ()
+    """Those after the first, which is `metric` with `mode`."""
+    require: tuple[StopRule, ...] = ()
+    rank: str | None = None
+    """As the user gave it. Loops and fits read it to make a finished trial's last row."""
+    by_best_step: bool = False
+    """Whether a trial's score is that of its best row. It follows from `rank`, or else from the code."""
+
+    @cached_property
+    def objectives(self) -> Objectives:
+        first = [Objective(self.metric, self.mode or "min")] if self.metric else []
+        return Objectives((*first, *self.other_objectives), self.require)
 
     def seed_for(self, trial: int, purpose: str = "<trial>") -> int:
         """The seed of a trial's global generators, or of another of its uses of chance."""

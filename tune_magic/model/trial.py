@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
+from tune_magic.model.objectives import Vector
 from tune_magic.model.settings.resources import Request
 from tune_magic.model.spaces.space import Params, Space
 
@@ -66,6 +67,15 @@ class Intent:
     reason: str
 
 
+class BestStep(NamedTuple):
+    """The best of a trial's iterations before its last. It is kept only if the run ranks by the best step."""
+
+    iteration: int
+    row: Metrics
+    is_ahead: bool
+    """Whether it is better than the trial's last iteration too."""
+
+
 @dataclass(frozen=True)
 class CheckpointRecord:
     iteration: int
@@ -88,6 +98,7 @@ class CheckpointRecord:
     """The permission bits of a directory's files and folders, by path. Those that are not in `files` are folders."""
     links: dict[str, str] = field(default_factory=dict)
     """The target of each of a directory's symbolic links, by path."""
+    best_step: BestStep | None = None
 
     @property
     def size(self) -> int:
@@ -204,6 +215,8 @@ class Scheduling:
 
     costs: list[tuple[int, float | None]] = field(default_factory=list)
     """The iteration and the cost at each milestone that the trial has reached."""
+    trade_offs: list[Vector] = field(default_factory=list)
+    """For each of `costs`, all the costs and the violation, if the run has several objectives or a requirement."""
     decided_at: int = 0
     """The trial is not pruned or paused again up to this iteration, should it be revived or go back."""
     waits_at: int = 0
@@ -265,6 +278,18 @@ class TrialRecord:
     updates: Updates = field(default_factory=Updates)
     cursors: dict[str, Cursor] = field(default_factory=dict)
     """By the plug-in's role."""
+    best_step: BestStep | None = None
+
+    @property
+    def scored(self) -> Metrics:
+        """The metrics by which it is ranked: its latest, or its best step's with the latest of any others."""
+        best = self.best_step
+        return self.latest | best.row if best and best.is_ahead else self.latest
+
+    @property
+    def best_iteration(self) -> int:
+        """The iteration that `scored` comes from."""
+        return self.best_step.iteration if self.best_step and self.best_step.is_ahead else self.scored_at
 
     @property
     def is_paused_by_scheduler(self) -> bool:
@@ -299,7 +324,14 @@ class TrialRecord:
 
     def at_present(self, saved: CheckpointRecord) -> CheckpointRecord:
         """`saved`, with the trial's present metrics and time, which going back to it must restore."""
-        return replace(saved, row=self.row, latest=self.latest, seconds=self.timing.total, score_age=self.score_age)
+        return replace(
+            saved,
+            row=self.row,
+            latest=self.latest,
+            seconds=self.timing.total,
+            score_age=self.score_age,
+            best_step=self.best_step,
+        )
 
     def visible_params(self, space: Space) -> Params:
         """`params`, less the hyperparameters in branches that the trial did not take. `space` is its version's."""

@@ -61,12 +61,11 @@ def _declare(name: str, body: Body, options: dict[str, Any]) -> Declaration:
     if not body.tree.body:
         raise DeclarationError("The cell has no code. Write the training under the %%tune line, or give --run.")
     _refuse_optuna_objective(body)
-    objective = options.get("min") or options.get("max") or options.get("metric")
+    objective = options.get("metric")
     found = find_hyperparameters(body, objective, partial(_is_stored, name, options))
     found = _as_stored(name, body, found, options)
     varied = vary(body, found, options)
-    has_one_objective = len(options.keys() & {"min", "max", "metric"}) == 1  # If it has several, that is refused later.
-    loops = plan_cell(body.code, objective if has_one_objective else None, loop_reads.holders(body, found))
+    loops = plan_cell(body.code, objective, loop_reads.holders(body, found))
     options, scheduler_remarks = with_scheduler(options, loops)
     source: CellSource = {
         "filename": body.filename,

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tune_magic.model.errors import DeclarationError, did_you_mean, nearest
+from tune_magic.model.objectives import Objective
 from tune_magic.model.plugins import Plugin
-from tune_magic.model.settings.options import BY_SPELLING, OPTIONS, SCHEDULERS, SEARCHERS, Option
+from tune_magic.model.settings.options import BY_SPELLING, OPTIONS, SCHEDULERS, SEARCHERS, Option, with_objectives
 from tune_magic.model.settings.tracking import names_tracker
 from tune_magic.schedulers.settings import SchedulerSettings
 
@@ -60,7 +61,7 @@ def parse_line(text: str, namespace: dict[str, Any], switches: Iterable[Option] 
     """Parse the line against the option table, and against `switches`, which are a verb's own flags."""
     known = BY_SPELLING | {spelling: switch for switch in switches for spelling in (switch.name, *switch.aliases)}
     tokens = list(_tokens(text.translate(_INVISIBLE), namespace))
-    line, previous = Line(), ""
+    line, previous, objectives = Line(), "", list[Objective]()
     while tokens:
         token = tokens.pop(0)
         flag = _as_flag(token)
@@ -91,7 +92,9 @@ def parse_line(text: str, namespace: dict[str, Any], switches: Iterable[Option] 
             value = f"{value.removesuffix(',')}," if option.name == "track" else value
             value += f" {tokens.pop(0).text}"
         _set(line.options, option, value, namespace)
+        objectives += [Objective(name, mode) for mode in ("min", "max") for name in line.options.pop(mode, ())]
         previous = f"{option.flag} {value}"
+    line.options = with_objectives(line.options, objectives)
     return line
 
 
@@ -111,7 +114,7 @@ def _continues(option: Option, value: str, token: _Token) -> bool:
         return False
     if option.name == "track":
         return names_tracker(word)
-    if option.name == "stop":
+    if option.name in ("stop", "require"):
         return word[:1] in tuple("<>=≥≤") or value[-1:] in tuple("<>=≥≤")
     if option.placeholder not in ("TIME", "SIZE"):
         return False
@@ -157,7 +160,11 @@ def _set(options: dict[str, Any], option: Option, text: str, namespace: dict[str
             raise DeclarationError(f"{error} For the value of that variable, write {option.flag} ${value}.") from None
         raise
     if option.name in options:
-        if option.name not in ("stop", "env", "vary", "track") or callable(value) or callable(options[option.name]):
+        if (
+            option.name not in ("stop", "require", "env", "vary", "track")
+            or callable(value)
+            or callable(options[option.name])
+        ):
             raise DeclarationError(f"{option.flag} is given twice.")
         value = options[option.name] + value
     options[option.name] = value

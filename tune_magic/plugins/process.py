@@ -11,7 +11,6 @@ from tune_magic.model import results
 from tune_magic.model.digests import seed_from
 from tune_magic.model.errors import TuneError
 from tune_magic.model.plugins import Callback, Plugin, Scheduler, Searcher, TrialInfo
-from tune_magic.model.ranking import cost
 from tune_magic.model.spaces import points
 from tune_magic.model.spaces.distributions import Distribution
 from tune_magic.model.spaces.sampling import quantised
@@ -187,7 +186,7 @@ class PluginProcess:
             materialise(space.config(space.visible(trial.params, trial.reached)), self._objects),
             trial.iteration,
             results.combined(trial.latest, trial.automatic) if trial.iteration else {},
-            as_reported(cost(trial.latest, settings)),
+            as_reported(settings.objectives.cost(trial.scored)),
             {iteration: as_reported(signed) for iteration, signed in trial.costs},
             trial.error,
         )

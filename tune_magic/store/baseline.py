@@ -2,7 +2,6 @@
 
 import math
 
-from tune_magic.model.ranking import cost
 from tune_magic.model.trial import DONE, PRUNED, UNFINISHED, TrialRecord
 from tune_magic.model.versions import Validity
 from tune_magic.store.reader import RunView
@@ -20,7 +19,7 @@ def comparison(view: RunView, best: TrialRecord | None) -> str | None:
         return f"your own values were pruned at step {baseline.iteration} (trial {baseline.id})"
     if baseline.state is not DONE:
         return f"your own values did not finish (trial {baseline.id}, {baseline.state})"
-    own, lowest = cost(baseline.latest, settings), cost(best.latest, settings)
+    own, lowest = settings.objectives.cost(baseline.scored), settings.objectives.cost(best.scored)
     if own is None or lowest is None or not math.isfinite(own):
         return f"your own values gave no finite {settings.metric} (trial {baseline.id})"
     if lowest >= own:

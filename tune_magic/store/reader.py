@@ -221,7 +221,7 @@ class RunView:
             (self.record.number, trial, step),
         ):
             if (row := json.loads(metrics)).get(settings.metric) is not None:
-                cost = ranking.cost(row, settings)
+                cost = settings.objectives.cost(row)
                 return math.inf if cost is None else cost
         return None
 

@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 from tune_magic.model.errors import DeclarationError
-from tune_magic.model.ranking import cost
 from tune_magic.model.spaces.points import to_params
 from tune_magic.model.spaces.space import Params, identity
 from tune_magic.model.spec import Spec
@@ -39,7 +38,7 @@ def _leaders(folder: Folder, number: int, spec: Spec) -> list[Params]:
             return found
         for index in view.ranking()[:_MOST_READ]:
             (trial,) = view.trials(index, 1)
-            if trial.state is not FAILED and cost(trial.latest, settings) is not None:
+            if trial.state is not FAILED and settings.objectives.cost(trial.scored) is not None:
                 found += filter(None, [_within(view.values(trial), spec)])
     return found
 

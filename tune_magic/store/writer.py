@@ -13,7 +13,6 @@ from tune_magic.engine.instructions import Changes, HistoryBackup, Rollback, Row
 from tune_magic.model import codec
 from tune_magic.model.codec import to_text
 from tune_magic.model.errors import TuneError
-from tune_magic.model.ranking import cost
 from tune_magic.model.run import RunRecord, RunState
 from tune_magic.model.trial import CheckpointRecord, TrialRecord
 from tune_magic.store import database, files, trash
@@ -205,7 +204,7 @@ class Writer:
                     number,
                     t.id,
                     t.state,
-                    cost(t.latest, run.spec.settings),
+                    run.spec.settings.objectives.standing_cost(t.scored),
                     t.scored_at,
                     t.version,
                     to_text(codec.encode_trial(t)),

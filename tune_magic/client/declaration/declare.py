@@ -95,9 +95,10 @@ class Declaration:
         space, infos = distributions.translate(space)
         trainable, space, options = ray_tune.adapt(code.trainable, space, options)
         code = self._code = replace(code, trainable=trainable)
+        _check_objective(options)
         if code.cell is None:
             check_trainable(code.trainable)
-            objective = {**options, **_objective(options)}.get("metric")
+            objective = options.get("metric")
             loops = plan_trainable(UserCode(code.namespaces[0], trainable=code.trainable), objective)
             code = self._code = replace(code, loops=loops)
         self._space, self._objects = build_space(space, conditional, secrets.Secrets().mask)
@@ -106,7 +107,7 @@ class Declaration:
         self._options = options
         if self._is_auto_implied:
             options = {**options, "search": AUTO}
-        policies = Policies(options, self._space, self._objects, code, "metric" in {**options, **_objective(options)})
+        policies = Policies(options, self._space, self._objects, code, "metric" in options)
         track = destinations(options.get("track", ()), self._variables)
         self._settings = _settings({**options, **policies.settings, "track": track}, self._space, code)
         stop = options["stop"] if callable(options.get("stop")) else None
@@ -260,7 +261,6 @@ def _store(folder: Folder, blobs: Mapping[str, Piece]) -> None:
 
 def _settings(options: Mapping[str, Any], space: Space, code: Code) -> Settings:
     given = {field.name: options[field.name] for field in fields(Settings) if field.name in options}
-    given |= _objective(options)
     points = len(given["points"])
     has_defaults = bool(space.defaults.keys() - {parameter.name for parameter in space.grid})
     first = points + has_defaults
@@ -292,15 +292,11 @@ def _trials_end(code: Code, options: Mapping[str, Any]) -> bool:
     return code.loops.ends_by_itself or any(options.get(limit) for limit in ("steps", "stop", "trial_timeout"))
 
 
-def _objective(options: Mapping[str, Any]) -> dict[str, str]:
-    named = [key for key in ("min", "max", "metric") if key in options]
-    if len(named) > 1 or ("mode" in options and named and named != ["metric"]):
-        raise DeclarationError("A run has one objective: give --min or --max, once.")
-    if named in (["min"], ["max"]):
-        return {"metric": options[named[0]], "mode": named[0]}
+def _check_objective(options: Mapping[str, Any]) -> None:
     if ("metric" in options) != ("mode" in options):
         raise DeclarationError("An objective needs both a metric and a mode, such as metric='loss', mode='min'.")
-    return {}
+    if needing := [name for name in ("require", "rank") if name in options and "metric" not in options]:
+        raise DeclarationError(f"--{needing[0]} needs an objective. Give --max or --min.")
 
 
 def _request(options: Mapping[str, Any], trainable: Any) -> Request | None:

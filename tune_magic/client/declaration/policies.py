@@ -178,11 +178,8 @@ class Policies:
 
 def implies_auto(options: Mapping[str, Any]) -> bool:
     """Whether the options give a budget and an objective, and leave the rest of the search open."""
-    has_budget, has_objective = (
-        {"step_budget", "time_budget"} & options.keys(),
-        {"min", "max", "metric"} & options.keys(),
-    )
-    return bool(has_budget and has_objective and not {"samples", "search", "scheduler"} & options.keys())
+    has_budget = {"step_budget", "time_budget"} & options.keys()
+    return bool(has_budget and "metric" in options and not {"samples", "search", "scheduler"} & options.keys())
 
 
 def _unusable(what: str, given: Any, takes: str) -> DeclarationError:

@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 from tune_magic.engine.live_run import LiveRun
-from tune_magic.model.ranking import cost
 from tune_magic.model.spaces.families import SEED
 from tune_magic.model.trial import DONE, PRUNED, UNFINISHED, TrialRecord
 
@@ -17,7 +16,7 @@ def check_ties(live: LiveRun) -> None:
     if len(live.trials) < live.run.total or any(live.by_state[state] for state in UNFINISHED):
         return
     done, metric = live.having(DONE), live.settings.metric
-    costs = {cost(trial.latest, live.settings) for trial in done}
+    costs = {live.settings.objectives.cost(trial.scored) for trial in done}
     is_tie = len(costs) == 1 and None not in costs and not live.by_state[PRUNED]
     names = [name for name in done[0].params if name != SEED] if is_tie else []
     varied = [name for name in names if _differ([t.params.get(name) for t in done])]

@@ -124,7 +124,9 @@ def _listed(names: list[str]) -> str:
 def _changed_fixed_settings(run: RunRecord, new: Settings) -> list[str]:
     old = run.spec.settings
     differences = {
-        "the objective": (old.metric, old.mode) != (new.metric, new.mode),
+        "the objective": old.objectives.each != new.objectives.each,
+        "the requirements": set(old.require) != set(new.require),
+        "the ranking": old.rank != new.rank,
         "the search": (old.search, old.search_settings) != (new.search, new.search_settings),
         "the points to try first": identity(old.points) != identity(new.points),
         "the warm start": new.warm_start and not old.warm_start,

@@ -167,7 +167,7 @@ def note_report(live: LiveRun, trial: TrialRecord) -> None:
     """Keep the cost that the check compares: the last, leaving out steps that the old trial was not allowed to make."""
     old = trial.updates.backup
     if old and (trial.iteration <= old.iteration or old.cause is Cause.ITSELF):
-        trial.updates.repeated_cost = ranking.cost(trial.latest, live.settings)
+        trial.updates.repeated_cost = live.settings.objectives.cost(trial.scored)
 
 
 def _conclude(live: LiveRun, trial: TrialRecord) -> None:
@@ -186,7 +186,7 @@ def _conclude(live: LiveRun, trial: TrialRecord) -> None:
 
 
 def _compare(live: LiveRun, trial: TrialRecord, old: TrialRecord) -> None:
-    run, before, now = live.run, ranking.cost(old.latest, live.settings), trial.updates.repeated_cost
+    run, before, now = live.run, live.settings.objectives.cost(old.scored), trial.updates.repeated_cost
     holds = before is not None and now is not None and math.isclose(before, now, rel_tol=_NOISE, abs_tol=1e-12)
     for saved in old.checkpoints:
         live.disk.remove(saved)

@@ -15,7 +15,7 @@ from tune_magic.engine.plugin_messages import TrialSummary
 from tune_magic.integrations.optuna import internals
 from tune_magic.integrations.optuna.dimensions import dimension
 from tune_magic.model.digests import seed_from
-from tune_magic.model.ranking import Score, comparable_costs, cost
+from tune_magic.model.ranking import Score, comparable_costs
 from tune_magic.model.spaces.families import SEED
 from tune_magic.model.spaces.sampling import member_value, middle
 from tune_magic.model.spaces.space import Params, identity
@@ -173,7 +173,7 @@ class OptunaSearch:
         """The iteration and the cost that a trial counts with: its last, or while it goes on, its last rung's."""
         if trial.state in UNFINISHED and trial.costs:
             return trial.costs[-1]
-        return trial.scored_at, None if trial.state is FAILED else cost(trial.latest, self._settings)
+        return trial.scored_at, None if trial.state is FAILED else self._settings.objectives.cost(trial.scored)
 
     def _only_reached(self, values: dict[str, Any], trial: TrialSummary) -> dict[str, Any]:
         """Without the values that the trial never used. Only TPE can model a gap, so others get a constant there."""

@@ -27,8 +27,7 @@ class Options(dict[str, Any]):
 
     @property
     def objective(self) -> tuple[str | None, str | None]:
-        mode = next((mode for mode in ("min", "max") if mode in self), None)
-        return (self[mode], mode) if mode else (self.get("metric"), self.get("mode"))
+        return self.get("metric"), self.get("mode")
 
     def adopt_objective(self, metric: Any, mode: Any, owner: str) -> None:
         """Take the metric and mode of one of Ray's objects, which must agree with the run's."""

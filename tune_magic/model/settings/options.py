@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tune_magic.model.errors import DeclarationError, did_you_mean
+from tune_magic.model.objectives import Objective
 from tune_magic.model.settings import limits, quantities, stopping, tracking
 from tune_magic.model.settings.resources import to_request
 
@@ -122,6 +124,27 @@ def _stop(value: Any) -> Any:
     return value if callable(value) else stopping.parse_rules(value)
 
 
+def _names(value: Any) -> list[str]:
+    """One name or several: a list, or text with commas. A name such as `f1(a,b)` stays whole."""
+    parts = [part for text in map(_text, _listed(value) or [""]) for part in re.split(r",(?![^([]*[)\]])", text)]
+    return [_text(part.strip() if len(parts) > 1 else part) for part in parts]
+
+
+def _modes(value: Any) -> list[str]:
+    try:
+        return [_one_of("min", "max")(mode) for mode in _names(value)]
+    except ValueError:
+        raise ValueError("min or max") from None
+
+
+def _requirements(value: Any) -> tuple[stopping.StopRule, ...]:
+    texts = _listed(value)
+    try:
+        return stopping.parse_rules([part for text in texts for part in re.split(r",|\s+and\s+|&+", _text(text))])
+    except ValueError:
+        raise ValueError("a rule such as 'size<=5', or a list of them") from None
+
+
 def _from_zero(value: Any) -> int:
     return quantities.count(value, least=0)
 
@@ -135,10 +158,15 @@ def _folder(value: Any) -> Any:
 _count, _duration = quantities.count, quantities.duration
 # fmt: off
 _TABLE = (
-    Option("max", "METRIC", _text, "the objective, to maximise", ("maximize", "maximise"), keyword=False),
-    Option("min", "METRIC", _text, "the objective, to minimise", ("minimize", "minimise"), keyword=False),
-    Option("metric", "METRIC", _text, "the objective; goes with --mode"),
-    Option("mode", "min|max", _one_of("min", "max"), "the direction of --metric"),
+    Option("max", "METRIC", _names, "an objective, to maximise; may be repeated", ("maximize", "maximise"),
+           keyword=False),
+    Option("min", "METRIC", _names, "an objective, to minimise; may be repeated", ("minimize", "minimise"),
+           keyword=False),
+    Option("metric", "METRIC", _names, "the objective, or several; goes with --mode"),
+    Option("mode", "min|max", _modes, "the direction of each --metric"),
+    Option("require", "'M<=V'", _requirements, "only a trial that meets this can win; may be repeated"),
+    Option("rank", "best|last", _one_of("best", "last"),
+           "score a trial by its best step or its last (default: last, unless the code keeps its best weights)"),
     Option("vary", "NAME[=RANGE],…", lambda value: [_text(value)],
            "tune constants that the code already has: lr,dropout or lr=1e-4..1e-1,batch_size=[32,64]", keyword=False),
     Option("samples", "N", _count,
@@ -212,7 +240,26 @@ def read_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
             if option.name in values:
                 raise DeclarationError(f"{option.name} is given twice, once by another name.")
             values[option.name] = option.read(value, key)
-    return values
+    return with_objectives(values)
+
+
+def with_objectives(options: Mapping[str, Any], given: Sequence[Objective] = ()) -> dict[str, Any]:
+    """The options, with the first objective as `metric` and `mode` and the rest as `other_objectives`.
+
+    `given` are those of `--max` and `--min`, in their order. A metric may still get its mode from one of Ray's objects.
+    """
+    rest = {name: value for name, value in options.items() if name not in ("metric", "mode")}
+    metrics, modes = options.get("metric", []), options.get("mode", [])
+    if given and (metrics or modes):
+        raise DeclarationError("Give the objective with --max or --min, or with --metric and --mode, not both ways.")
+    if max(len(metrics), len(modes)) > 1 and len(metrics) != len(modes):
+        raise DeclarationError("Each metric needs its own mode, as in metric=['acc', 'size'], mode=['max', 'min'].")
+    each = [*given, *map(Objective, metrics, modes)]
+    if not each:
+        return rest | {name: options[name][0] for name in ("metric", "mode") if name in options}
+    if twice := [name for name, count in Counter(objective.metric for objective in each).items() if count > 1]:
+        raise DeclarationError(f"{twice[0]} is given twice as an objective.")
+    return rest | each[0]._asdict() | ({"other_objectives": tuple(each[1:])} if each[1:] else {})
 
 
 _KEYWORD_HINTS = {

@@ -19,6 +19,9 @@ class StopRule(NamedTuple):
     def __str__(self) -> str:
         return f"{self.metric}{self.comparison}{str(self.bound).removesuffix('.0')}"
 
+    def is_met_by(self, value: float) -> bool:
+        return bool(_COMPARE[self.comparison](value, self.bound))
+
 
 class Bound(StopRule):
     """A rule from a dictionary, which gives no comparison. `directed` chooses one."""
@@ -62,6 +65,6 @@ def _bound(value: Any) -> float:
 def first_met(rules: Iterable[StopRule], result: Mapping[str, Any]) -> StopRule | None:
     for rule in rules:
         value = result.get(rule.metric)
-        if isinstance(value, int | float) and _COMPARE[rule.comparison](value, rule.bound):
+        if isinstance(value, int | float) and rule.is_met_by(value):
             return rule
     return None

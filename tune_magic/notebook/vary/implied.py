@@ -22,7 +22,7 @@ def experiment_name(options: dict[str, Any]) -> str:
 
     Another cell with that objective gets `_2`, and so on. Cells are told apart by the names that they vary.
     """
-    objective = options.get("min") or options.get("max") or options.get("metric") or "cell"
+    objective = options.get("metric") or "cell"
     base = "tune_" + re.sub(r"\W+", "_", objective, flags=re.ASCII).strip("_")[:60]
     store, wanted = store_path(options.get("store")), {each.name.casefold() for each in flag.parse(options["vary"])}
     existing = sorted(name for name in experiment_names(store) if re.fullmatch(rf"{base}(_\d+)?", name))
@@ -47,7 +47,7 @@ def with_scheduler(options: dict[str, Any], loops: StepLoops) -> tuple[dict[str,
 
     A searcher that is an object may need every trial to finish, or a scheduler of its own.
     """
-    has_objective = not options.keys().isdisjoint(("min", "max", "metric"))
+    has_objective = "metric" in options
     is_open = "vary" in options and "scheduler" not in options and isinstance(options.get("search", ""), str)
     if implies_auto(options) or options.get("search") == AUTO or not (is_open and has_objective and loops.can_prune):
         return options, []

@@ -51,7 +51,7 @@ def vary(body: Body, found: Hyperparameters, options: dict[str, Any]) -> Varied:
     for wanted in requests:
         if wanted.typed in found.space:
             raise DeclarationError(f"{wanted.name} has a distribution in the cell already. Leave it out of --vary.")
-    finder = ConstantFinder(body, options.get("min") or options.get("max") or options.get("metric"))
+    finder = ConstantFinder(body, options.get("metric"))
     groups = [(wanted, *group) for wanted in requests for group in _by_value(finder.find(wanted))]
     shared = Counter([*found.space, *(wanted.name for wanted, _, _ in groups)])
     taken: dict[Any, str] = {}

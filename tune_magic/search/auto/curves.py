@@ -9,7 +9,6 @@ import numpy as np
 
 from tune_magic.engine.plugin_messages import TrialSummary
 from tune_magic.model.milestones import milestone_after
-from tune_magic.model.ranking import cost
 from tune_magic.model.spec import Spec
 from tune_magic.model.trial import DONE, FAILED, PRUNED
 from tune_magic.search.auto.encoding import Array, Cube, Ids
@@ -111,7 +110,7 @@ class LearningCurves:
             found = next((found for at, found in trial.costs if at >= rung), math.nan)
             costs[level] = math.inf if found is None else found
         if trial.state is DONE:
-            last = cost(trial.latest, self._spec.settings)
+            last = self._spec.settings.objectives.cost(trial.scored)
             costs = np.where(np.isnan(costs), math.inf if last is None else last, costs)
         elif trial.state is FAILED:
             costs[np.isnan(costs).argmax()] = math.inf

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from tune_magic.checkpoints.snapshots import Packer, StepSnapshot
 from tune_magic.engine import events as ev
 from tune_magic.engine.events import Outcome
-from tune_magic.model import ranking
 from tune_magic.model.trial import Metrics
 from tune_magic.worker.trial import metrics
 from tune_magic.worker.trial.combining import Combining, ReportedValues, overlaid
@@ -121,7 +120,7 @@ class StepReports(_MergingReports):
     def _record_and_save(self, row: Metrics, must_save: bool) -> None:
         session = self._session
         iteration, frequency = session.iteration + 1, session.orders.settings.checkpoint_freq
-        cost, is_best = ranking.cost(row, session.orders.settings), False
+        cost, is_best = session.orders.settings.objectives.cost(row), False
         if cost is not None and cost < self._lowest_cost:
             self._lowest_cost, is_best = cost, True
             if self.defer_best:

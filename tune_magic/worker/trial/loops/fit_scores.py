@@ -10,7 +10,6 @@ from typing import Any
 
 from tune_magic.model.digests import digest_text
 from tune_magic.model.errors import is_typo
-from tune_magic.model.ranking import cost
 from tune_magic.model.spec import Settings
 from tune_magic.model.trial import Metrics
 from tune_magic.program.loops.plan import FitPlan
@@ -91,7 +90,7 @@ class FitScores:
         self._note_model(row)
         if weights is not None:
             state.by_weights[digest_text(repr(weights))] = row
-        now, lowest = cost(row, self._settings), cost(state.best, self._settings)
+        now, lowest = self._settings.objectives.cost(row), self._settings.objectives.cost(state.best)
         if now is not None and (lowest is None or now < lowest):
             state.best = row
 
