@@ -164,6 +164,14 @@ def test_plain_loops_make_the_steps(reader, notebook):
     assert len(notebook["folds"].best.load().scores) == 3
 
 
+@examples("stopping.md", "At a target")
+def test_a_search_stops_at_its_target(reader, notebook):
+    reader.start_from_the_readme()
+    reader.run()
+
+    assert "met the target accuracy>=0.9" in notebook["enough"].reason
+
+
 @examples("fit.md", "A library's own fit")
 def test_a_librarys_fit_makes_the_steps(reader, notebook):
     reader.run()

@@ -107,7 +107,7 @@ def _add_option(parser: argparse.ArgumentParser, option: Option) -> None:
             option.flag, dest="objectives", action="extend", type=_objectives_of(option), metavar="METRIC", help=text
         )
     else:
-        action = "append" if option.name in ("stop", "require", "track") else "store"
+        action = "append" if option.name in ("stop", "require", "until", "track") else "store"
         parser.add_argument(option.flag, action=action, metavar=option.placeholder, help=text)
 
 

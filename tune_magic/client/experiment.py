@@ -5,7 +5,7 @@ import copy
 import os
 import time
 import uuid
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,7 +16,7 @@ from tune_magic.client.trial import Trial
 from tune_magic.model import commands
 from tune_magic.model.errors import TuneError
 from tune_magic.model.run import RunState
-from tune_magic.model.settings import quantities
+from tune_magic.model.settings import quantities, stopping
 from tune_magic.model.settings.options import OPTIONS
 from tune_magic.model.settings.verbs import SWITCHES
 from tune_magic.model.spaces import plain, points
@@ -184,7 +184,7 @@ class Experiment:
             return view.state is RunState.RUNNING and bool(view.counts()[RUNNING] or view.record.awaits_plugins)
 
     def resume(self, address: str | None = None, runtime_env: dict[str, Any] | None = None) -> None:
-        """Go on after an interruption, a pause, a halt or `kill()`; with `address`, on that cluster."""
+        """Go on after an interruption, a pause, a halt, an early stop or `kill()`; with `address`, on that cluster."""
         move = address is not None or runtime_env is not None
         handle = self._handle
         if move:
@@ -217,13 +217,21 @@ class Experiment:
         concurrency: int | None = None,
         time_budget: float | str | None = None,
         step_budget: int | None = None,
+        until: float | str | Sequence[str] | None = None,
+        patience: int | None = None,
     ) -> None:
-        """Raise the totals, or change the concurrency. Trials that reached an old limit go on from there."""
+        """Raise the totals or when to stop, or change the concurrency. Trials that reached an old limit go on from there."""
         given: dict[str, Any] = {"samples": samples, "steps": steps, "concurrency": concurrency}
-        given |= {"time_budget": time_budget, "step_budget": step_budget}
+        given |= {"time_budget": time_budget, "step_budget": step_budget, "until": until, "patience": patience}
         totals = {name: OPTIONS[name].read(value, name) for name, value in given.items() if value is not None}
         if not totals:
             raise TuneError("extend needs a new total: extend(samples=40), extend(steps=50), extend(time_budget='2h').")
+        if until is not None or patience is not None:
+            with self._handle.view() as view:
+                objectives = view.record.spec.settings.objectives.each
+            if not objectives:
+                raise TuneError(f"{self.name} has no objective, so it cannot stop at a target or for want of a gain.")
+            totals |= {"until": stopping.aimed(totals["until"], objectives)} if until is not None else {}
         self._handle.command(commands.Extend(**totals))
 
     def add(self, config: Mapping[Any, Any] | None = None, /, **values: Any) -> Trial:

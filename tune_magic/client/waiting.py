@@ -55,6 +55,8 @@ def progress_line(view: RunView) -> str:
         line += f", checking the old score of trial {run.checking}"
     if view.state is RunState.PAUSED and run.reason:
         line += f" ({run.reason})"
+    elif run.reason and run.hold is None and view.state is not RunState.FAILED:  # A stop, or a missed target.
+        line += f". {run.reason}"
     elif view.state is RunState.RUNNING and counts[PENDING] and not counts[RUNNING] and run.waiting:
         line += f" ({run.waiting})"
     return escape_surrogates(line)

@@ -8,6 +8,7 @@ from tune_magic.engine.checks import halting, packages
 from tune_magic.engine.events import Outcome
 from tune_magic.engine.instructions import Fault, Row
 from tune_magic.engine.live_run import LiveRun
+from tune_magic.engine.stopping import search_stop
 from tune_magic.engine.updates import updating, verification
 from tune_magic.model import results
 from tune_magic.model.run import Hold
@@ -101,6 +102,8 @@ def apply(live: LiveRun, event: ev.AttemptEvent) -> None:
             known = live.run.notices.get(notice.key)
             if known is None or (known[0], notice.level) == ("info", "warning"):
                 live.notice(notice.key, notice.text, notice.level)
+        case ev.StopAsked():
+            search_stop.request(live, event.request)
         case ev.WorkersChanged():
             _workers_changed(live, trial, event)
         case ev.FileRead():

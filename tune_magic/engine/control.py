@@ -6,6 +6,7 @@ from tune_magic.engine import attempts, retention, scheduling, step_budget, tria
 from tune_magic.engine.instructions import ChangeSettings
 from tune_magic.engine.interfaces import Decision
 from tune_magic.engine.live_run import LiveRun
+from tune_magic.engine.stopping import search_stop
 from tune_magic.engine.updates import updating, verification
 from tune_magic.model import command_table
 from tune_magic.model import commands as cmd
@@ -49,6 +50,8 @@ def apply(live: LiveRun, command: cmd.Command) -> None:
             for trial in _select(live, ids, "kill"):
                 live.move(trial, KILLED, Cause.USER, "killed by the user")
         case cmd.Resume(trials=None):
+            if live.run.state is RunState.DONE and live.run.hold is None:
+                search_stop.overrule(live)
             _resume_run(live)
         case cmd.Resume(trials=list(ids)):
             for trial in _select(live, ids, "resume"):
@@ -184,6 +187,10 @@ def _extend(live: LiveRun, command: cmd.Extend) -> None:
     if command.step_budget is not None:
         _check_step_budget(live, command.step_budget)
         new = replace(new, step_budget=command.step_budget)
+    if command.until is not None:  # Trials that had no other end were given the old target as their stop rule.
+        new = replace(new, until=command.until, stop=command.until if old.stop == old.until != () else old.stop)
+    new = replace(new, patience=command.patience or old.patience)
+    search_stop.check_extension(live, new)
     if spent_budget(replace(live.run, spec=replace(live.run.spec, settings=new))):
         _require_budget(live)
     _change_settings(live, replace(live.run.spec, settings=new))
@@ -297,6 +304,7 @@ def _update(live: LiveRun, spec: Spec, command: cmd.Redeclare) -> list[TrialReco
         if trial.attempt.request or trial.state is PENDING:
             trial.attempt.request = None
             live.touch(trial)
+    search_stop.follow_edit(live, old, _has_more_to_try(old.settings, spec.settings))
     _apply_limits(live, old, restart=command.new_code)
     trial_creation.keep_baseline(live)
     return failed
@@ -312,6 +320,7 @@ def _change_settings(live: LiveRun, spec: Spec) -> None:
         trial_creation.reopen(live)
     else:
         live.replan()
+    search_stop.follow_edit(live, old, _has_more_to_try(old.settings, spec.settings))
     _apply_limits(live, old, restart=False)
 
 
@@ -319,7 +328,7 @@ def _take_spec(live: LiveRun, spec: Spec) -> None:
     old, live.run.spec = live.run.spec, spec
     live.changes.run = live.changes.spec = True
     if spec.space != old.space or _raised(spec.settings.samples or None, old.settings.samples or None):
-        while live.trials and _is_untouched(live.trials[-1]):
+        while live.trials and live.is_untouched(live.trials[-1]):
             live.discard_last()
 
 
@@ -352,12 +361,3 @@ def _continue_finished(live: LiveRun) -> None:
     short = [t for t in finished if attempts.has_further_to_go(live, t, t.cause) and not updating.lost_object(live, t)]
     for trial in step_budget.affordable(live, short):
         live.requeue(trial, f"going on to {quantities.plural(steps, 'step')}" if steps else "going on")
-
-
-def _is_untouched(trial: TrialRecord) -> bool:
-    """Whether the trial can be dropped: it has never started, and the user neither added nor paused it."""
-    return (
-        not (trial.attempt.number or trial.origin.token)
-        and trial.state in (PENDING, PAUSED)
-        and trial.cause is not Cause.USER
-    )

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Any
 
 from tune_magic.engine.plugin_messages import PluginFailed, PluginReply
+from tune_magic.model.search_stop import StopRequest
 from tune_magic.model.settings.resources import Request
 from tune_magic.model.trial import CheckpointRecord, Metrics
 
@@ -195,6 +196,13 @@ class Checkpointed(AttemptEvent):
 @dataclass(frozen=True)
 class Noticed(AttemptEvent):
     notice: Notice
+
+
+@dataclass(frozen=True)
+class StopAsked(AttemptEvent):
+    """The trial's code has asked for the whole search to stop."""
+
+    request: StopRequest
 
 
 @dataclass(frozen=True)

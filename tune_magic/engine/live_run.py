@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tune_magic.engine import retention
 from tune_magic.engine.instructions import Abort, Changes, Fault, LogEntry, Rollback, Row, Yield
 from tune_magic.engine.interfaces import SamplerFactory, SchedulerFactory
+from tune_magic.engine.stopping.standings import Standings
 from tune_magic.model import notices
 from tune_magic.model.run import Hold, RunRecord
 from tune_magic.model.spec import OPEN_ENDED, OWN_SEARCH, Settings
@@ -126,7 +127,9 @@ class LiveRun:
         sampled = [trial.origin.first_params or trial.params for trial in trials if not trial.origin.token]
         self.sampler = self._make_sampler(run.spec, sampled)
         self.is_sampler_told = False
-        run.total = len(trials) + (0 if run.exhausted else self.sampler.total - len(sampled))
+        self.standings: Standings | None = None
+        """An index of the leading trials, which is built when a rule for stopping the search needs it."""
+        run.total = len(trials) + (0 if run.is_closed else self.sampler.total - len(sampled))
         self.update_open_total()
         self.scheduler = self._make_scheduler(run.spec, run.first_steps)
         for trial in trials:
@@ -137,7 +140,7 @@ class LiveRun:
         """An open-ended run plans one more trial than it has, for as long as its search is open."""
         if self.settings.samples == OPEN_ENDED:
             count = len(self.trials)
-            self.run.total = count + (not self.run.exhausted and count < self.sampler.total)
+            self.run.total = count + (not self.run.is_closed and count < self.sampler.total)
             self.changes.run = True
 
     def revalue(self) -> None:
@@ -203,7 +206,13 @@ class LiveRun:
         heapq.heappush(self.queue, _priority(trial))
         self.touch(trial)
 
-    def discard_last(self) -> None:
+    def is_untouched(self, trial: TrialRecord) -> bool:
+        """Whether the trial can be dropped: it has never started, and the user neither added nor paused it."""
+        is_users = trial.origin.token or trial.cause is Cause.USER
+        return not (trial.attempt.number or is_users) and trial.state in (PENDING, PAUSED)
+
+    def discard_last(self, restarts_plugins: bool = True) -> None:
+        """Drop the last trial, which has not started. Only a searcher that has heard of it needs a restart."""
         trial = self.trials.pop()
         if trial.id == self.run.baseline:
             self.run.baseline = None
@@ -213,7 +222,7 @@ class LiveRun:
         self.changes.trials.discard(trial.id)
         self.changes.log = [entry for entry in self.changes.log if entry.trial != trial.id]
         self.changes.discarded.add(trial.id)
-        self.plugin_generation += 1
+        self.plugin_generation += restarts_plugins
 
     def set_waiting(self, trial: TrialRecord, iteration: int) -> None:
         trial.scheduling.waits_at, self.needs_review = iteration, True

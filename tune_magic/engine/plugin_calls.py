@@ -19,6 +19,7 @@ from tune_magic.engine.plugin_messages import (
     TrialUpdate,
 )
 from tune_magic.engine.plugin_trackers import TrackerCalls
+from tune_magic.engine.stopping import search_stop
 from tune_magic.engine.updates import repeats, updating
 from tune_magic.model import ranking
 from tune_magic.model.run import Hold, RunState, natural_state
@@ -136,6 +137,7 @@ class PluginCalls:
 
     def _update_unsent(self, role: Role, plugin: _PluginStatus) -> None:
         trials = self._live.trials
+        plugin.unsent -= self._live.changes.discarded
         for index in self._live.changes.trials:
             if _cursor(trials[index], role) != trials[index].cursors.get(role):
                 plugin.unsent.add(index)
@@ -234,6 +236,8 @@ class PluginCalls:
         if request.suggest is None or (request.suggest == len(live.trials) and trial_creation.can_sample(live)):
             plugin.is_current, plugin.crashes = True, 0
             self._accept(plugin, request, reply)
+            if reply.stop:
+                search_stop.request(live, reply.stop)
 
     def _accept(self, plugin: _PluginStatus, request: PluginRequest, reply: PluginReply) -> None:
         live, role = self._live, request.role
@@ -243,7 +247,7 @@ class PluginCalls:
             live.withdraw_notice(_CUT_SHORT)
         for text in reply.notices:
             live.notice(text, text)
-        for update in request.updates:
+        for update in (update for update in request.updates if update.trial.id < len(live.trials)):
             trial = live.trials[update.trial.id]
             if update.before != update.after:
                 trial.cursors = {**trial.cursors, role: update.after}

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 from tune_magic.model import results
 from tune_magic.model.objectives import Vector
+from tune_magic.model.search_stop import StopRequest
 from tune_magic.model.settings.tracking import TRACKER_NAMES
 from tune_magic.model.spaces.space import Params
 from tune_magic.model.trial import Cursor, Metrics, TrialRecord, TrialState
@@ -98,6 +99,8 @@ class Outlook:
     workers: int
     can_sample: bool
     baseline: int | None
+    is_stopping: bool = False
+    """Whether the search has stopped, so that only the promotions that its trials have earned are left."""
 
 
 class Promotion(NamedTuple):
@@ -150,6 +153,7 @@ class PluginReply:
     may_repeat: bool = False
     """Whether the searcher's suggestions stand even where they repeat a config."""
     promotion: Promotion | None = None
+    stop: StopRequest | None = None
 
 
 @dataclass(frozen=True)

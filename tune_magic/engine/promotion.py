@@ -8,6 +8,7 @@ from tune_magic.engine import scheduling, step_budget, trial_creation
 from tune_magic.engine.interfaces import Decision
 from tune_magic.engine.live_run import LiveRun
 from tune_magic.engine.plugin_messages import LiveTrial, Outlook, Promotion
+from tune_magic.engine.stopping import search_stop
 from tune_magic.model.milestones import TO_THE_END
 from tune_magic.model.ranking import scores_of
 from tune_magic.model.run import Hold
@@ -23,6 +24,7 @@ _NO_WINNER = "no winner"
 def outlook(live: LiveRun, wants_work: bool) -> Outlook | None:
     """The question for the searcher: about the first waiting trial, or with `wants_work` about a free slot."""
     waiting = next((waiter.trial for waiter in scheduling.waiting_trials(live)), None)
+    wants_work &= not search_stop.ends_trials(live)
     if waiting is None and not (wants_work and trial_creation.has_free_slot(live)):
         return None
     run, settings = live.run, live.settings
@@ -39,6 +41,7 @@ def outlook(live: LiveRun, wants_work: bool) -> Outlook | None:
         trial_creation.slot_count(live),
         trial_creation.can_sample(live) and step_budget.has_room(live),
         run.baseline,
+        run.stop is not None,
     )
 
 
@@ -59,7 +62,7 @@ def decide_waiting(live: LiveRun, trial: TrialRecord, waits_at: int, promotion: 
 def revive(live: LiveRun, promotion: Promotion) -> None:
     """Queue a pruned trial for a free slot, unless the user has stopped the run or moved the trial meanwhile."""
     trial = live.trials[promotion.trial]
-    if live.run.hold is not None or trial.state is not PRUNED:
+    if live.run.hold is not None or search_stop.ends_trials(live) or trial.state is not PRUNED:
         return
     trial.scheduling.goal = promotion.goal
     live.withdraw_notice(_NO_WINNER)

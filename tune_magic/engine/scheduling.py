@@ -11,6 +11,7 @@ from tune_magic.engine import retention, step_budget, trial_creation
 from tune_magic.engine.instructions import Proceed
 from tune_magic.engine.interfaces import Copy, Decision, WaitingTrial
 from tune_magic.engine.live_run import LiveRun
+from tune_magic.engine.stopping import search_stop
 from tune_magic.model import results
 from tune_magic.model.run import Hold
 from tune_magic.model.spaces.space import identity
@@ -64,7 +65,7 @@ def reached_milestone(live: LiveRun, trial: TrialRecord, is_last: bool) -> None:
         if is_recorded:
             live.scheduler.record(trial.id, *result)
         is_open = is_recorded and trial.iteration > trial.scheduling.decided_at and not is_last
-        is_open &= trial.iteration >= trial.scheduling.goal
+        is_open &= trial.iteration >= trial.scheduling.goal and not search_stop.is_spared(live, trial)
         decision = live.scheduler.on_result(trial.id, *result) if is_open else Decision.CONTINUE
         if not is_last and step_budget.stops_here(live, trial):
             decision = Decision.PRUNE

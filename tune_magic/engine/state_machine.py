@@ -9,6 +9,7 @@ from tune_magic.engine.interfaces import SamplerFactory, SchedulerFactory
 from tune_magic.engine.live_run import LiveRun
 from tune_magic.engine.plugin_calls import PluginCalls
 from tune_magic.engine.plugin_messages import PluginFailed, PluginReply
+from tune_magic.engine.stopping import search_stop
 from tune_magic.engine.updates import updating, verification
 from tune_magic.model.command_table import spent_budget
 from tune_magic.model.commands import Command, Redeclare, Resume
@@ -86,13 +87,10 @@ class RunStateMachine:
         live, run = self.live, self.run
         if spent_budget(run) == "step" and run.state is RunState.RUNNING:
             draining.end_budget(live, "step")
-        trial_creation.review_space(live)
-        trial_creation.review_budget(live)
-        promotion.review(live)
-        scheduling.review(live)
-        trial_creation.review_budget(live)
-        updating.kill_without_option(live)
-        verification.review(live)
+        search_stop.review(live)
+        self._review()
+        while search_stop.review(live):  # A scheduler's decision or a check may have changed the standings.
+            self._review()
         if not live.draining:
             trial_creation.add_random(live)
             self._start()
@@ -101,15 +99,25 @@ class RunStateMachine:
         if state is not run.state:
             run.state = state
             run.finished = live.now if state in (RunState.DONE, RunState.FAILED) else None
-            if run.hold is None:
-                run.reason = self._natural_reason()
             live.changes.run = True
+        if run.hold is None and live.changes.run:
+            run.reason = self._natural_reason()
         if not self.is_at_work:
             self._plugin_calls.stop()
         changes, live.changes = live.changes, Changes()
         if changes.needs_commit:
             self._saved_elapsed = run.elapsed
         return changes
+
+    def _review(self) -> None:
+        live = self.live
+        trial_creation.review_space(live)
+        trial_creation.review_budget(live)
+        promotion.review(live)
+        scheduling.review(live)
+        trial_creation.review_budget(live)
+        updating.kill_without_option(live)
+        verification.review(live)
 
     @property
     def is_at_work(self) -> bool:
@@ -119,7 +127,9 @@ class RunStateMachine:
     def _natural_reason(self) -> str:
         if self.run.state is RunState.FAILED:
             return f"Every trial failed. Trial 0:\n{self.live.having(FAILED)[0].error}"
-        return "only paused trials are left" if self.run.state is RunState.PAUSED else ""
+        if self.run.state is RunState.PAUSED:
+            return "only paused trials are left"
+        return search_stop.reason(self.live, is_done=self.run.state is RunState.DONE)
 
     def _advance(self, now: float) -> None:
         live = self.live

@@ -77,7 +77,7 @@ RUN_TABLE = {
     "PAUSED":         (_ACCEPT, _APPLY,     _APPLY),
     "halted":         (_IGNORE, _APPLY,     _APPLY),   # FAILED, with trials left to run.
     "FAILED":         (_IGNORE, _APPLY,     _IGNORE),
-    "cut short":      (_IGNORE, _APPLY,     _IGNORE),  # DONE after a kill, the time budget or a failed check.
+    "cut short":      (_IGNORE, _APPLY,     _IGNORE),  # DONE after a kill, a budget, a stop or a failed check.
     "partly DONE":    (_IGNORE, _BY_NUMBER, _IGNORE),  # Some trials were pruned, killed one by one, or failed.
     "DONE":           (_IGNORE, _IGNORE,    _IGNORE),
 }
@@ -96,6 +96,8 @@ def trial_row(trial: TrialRecord) -> str:
 
 def resumes_with_run(trial: TrialRecord) -> bool:
     """Whether resuming the whole run revives this trial. Trials that were killed one by one stay killed."""
+    if (trial.attempt.intent or trial).cause is Cause.SEARCH:  # It goes on when the search does.
+        return False
     if trial.state is KILLED:
         return trial.cause in (Cause.EXPERIMENT, Cause.BUDGET)
     return trial_row(trial) in ("PAUSED", "to be PAUSED", "to be KILLED")
@@ -111,6 +113,8 @@ def run_row(run: RunRecord, state: RunState, counts: Mapping[TrialState, int], t
         return "disk full"
     if state is RunState.PAUSED or (state is RunState.RUNNING and run.hold and not counts[RUNNING] + counts[PENDING]):
         return "PAUSED"  # If it shows as RUNNING, that is only until its plug-ins have answered.
+    if state is RunState.DONE and run.stop and run.stop.is_early:
+        return "cut short"
     if run.hold or run.check_stalled or any(map(resumes_with_run, trials)):
         return "partly stopped" if state is RunState.RUNNING else "cut short"
     return "partly DONE" if state is RunState.DONE and any(counts[each] for each in REVIVABLE) else state

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from tune_magic.model import codec
+from tune_magic.model.settings.stopping import StopRule
 from tune_magic.model.spaces.space import Params
 from tune_magic.model.spec import Program, Spec
 
@@ -48,6 +49,8 @@ class Extend:
     """0 lifts the limit."""
     time_budget: float | None = None
     step_budget: int | None = None
+    until: tuple[StopRule, ...] | None = None
+    patience: int | None = None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, TypedDict
 
+from tune_magic.model.search_stop import SearchStop
 from tune_magic.model.spec import Settings, Spec
 from tune_magic.model.trial import FAILED, PAUSED, PENDING, RUNNING, PlainEnum, TrialRecord, TrialState
 from tune_magic.model.versions import Validity, Versions
@@ -96,6 +97,16 @@ class RunRecord:
     """Whether the trials have stopped, and a tracker has yet to get some of their results."""
     steps_made: int = 0
     """What counts against the step budget. It is kept up to date in the store only if there is one."""
+    stop: SearchStop | None = None
+    is_target_waived: bool = False
+    """Whether the user had the search go on after it met its target."""
+    patience_from: int = 0
+    """The first trial that counts against the patience. It moves up when the user has a stopped search go on."""
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the search makes no more trials, whatever samples are left."""
+        return self.exhausted or self.stop is not None
 
     def validity(self, version: int) -> Validity:
         """Whether the scores that a version gave count. With no objective there is nothing to check."""

@@ -71,6 +71,8 @@ class Settings:
     """As the user gave it. Loops and fits read it to make a finished trial's last row."""
     by_best_step: bool = False
     """Whether a trial's score is that of its best row. It follows from `rank`, or else from the code."""
+    until: tuple[StopRule, ...] = ()
+    patience: int | None = None
 
     @cached_property
     def objectives(self) -> Objectives:

@@ -56,6 +56,7 @@ class Cause(StrEnum):
     STEPS = "steps"
     COUNT = "count"
     STOP = "stop"
+    SEARCH = "search"
 
 
 @dataclass(frozen=True)

@@ -114,7 +114,7 @@ def _continues(option: Option, value: str, token: _Token) -> bool:
         return False
     if option.name == "track":
         return names_tracker(word)
-    if option.name in ("stop", "require"):
+    if option.name in ("stop", "require", "until"):
         return word[:1] in tuple("<>=≥≤") or value[-1:] in tuple("<>=≥≤")
     if option.placeholder not in ("TIME", "SIZE"):
         return False
@@ -161,7 +161,7 @@ def _set(options: dict[str, Any], option: Option, text: str, namespace: dict[str
         raise
     if option.name in options:
         if (
-            option.name not in ("stop", "require", "env", "vary", "track")
+            option.name not in ("stop", "require", "until", "env", "vary", "track")
             or callable(value)
             or callable(options[option.name])
         ):

@@ -23,6 +23,7 @@ from tune_magic.plugins.messages import SCHEDULER, SEARCH, PluginCall, callback_
 from tune_magic.program import generators
 from tune_magic.registry.search import SamplerSearch, sampler_searches
 from tune_magic.search.auto.search import AutoSearch
+from tune_magic.worker.trial.api import stop_requests
 from tune_magic.worker.trial.config import materialise
 
 _START = Cursor(False, 0, "")
@@ -123,6 +124,7 @@ class PluginProcess:
         request = call.request
         pruned: list[int] = []
         promotion = None
+        stop_requests.clear()
         self._spaces |= call.spaces
         if self._saved is not None:
             request = self._restore(self._saved, request)
@@ -151,7 +153,8 @@ class PluginProcess:
         notices = [_unsaved(name) for name in left_out if name not in self._unsaved]
         self._unsaved.update(left_out)
         may_repeat = any(not isinstance(each, AdaptedSearcher) or each.may_repeat for each in self._plugins.values())
-        return PluginReply(request.role, request.number, state, suggestion, pruned, notices, may_repeat, promotion)
+        decisions = suggestion, pruned, notices, may_repeat, promotion, next(iter(stop_requests), None)
+        return PluginReply(request.role, request.number, state, *decisions)
 
     def _with_present_reach(self, trial: TrialSummary) -> TrialSummary:
         """An older version's trial has reached all that were not conditional then, or that have another name now."""

@@ -154,6 +154,7 @@ def declare(controller: ExperimentController, request: Message, cluster: str) ->
         answer |= {
             "had": had,
             "old_scores": machine.run.spec.settings.old_scores if plan.new_code and had_scores else None,
+            "stopped": machine.run.stop and machine.run.stop.reason,
             "spent_budget": spent_budget(machine.run),
             "moved": cluster if was_on not in (None, cluster) else None,
             "total": machine.run.total,

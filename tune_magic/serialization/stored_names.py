@@ -33,7 +33,7 @@ _TABLE = (
     ("compat.rllib", "integrations.ray_tune.rllib", "AlgorithmTrainable"),
     ("compat.searchers", "integrations.ray_tune.searchers", "RaySearcher _Otherwise"),
     ("compat.spaces", "integrations.ray_tune.spaces", "Sampled"),
-    ("compat.stoppers", "integrations.ray_tune.stoppers", "Stoppers"),
+    ("compat.stoppers", "integrations.ray_tune.stoppers", "SearchStopper Stoppers"),
     (
         "compat.trainables",
         "integrations.ray_tune.trainables",

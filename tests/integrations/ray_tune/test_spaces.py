@@ -122,10 +122,3 @@ def test_stoppers_see_each_trial_at_each_report():
     demo = tune.run(train, {"flat_from": ray.tune.grid_search([3, 20])}, stop=both, concurrency=1).wait()
 
     assert [column(demo, "loss", trial) for trial in (0, 1)] == [[1, 2, 3, 3, 3], [1, 2, 3]]
-
-
-def test_a_stopper_of_the_whole_experiment_is_refused_by_name():
-    nested = stopper.CombinedStopper(stopper.ExperimentPlateauStopper("loss", mode="min"))
-
-    with pytest.raises(tune.DeclarationError, match="The stopper ExperimentPlateauStopper has a stop_all"):
-        declared(stop=nested)

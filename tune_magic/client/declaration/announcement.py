@@ -6,6 +6,7 @@ from tune_magic.engine.updates.rerun import Action
 from tune_magic.model.command_table import spent_budget
 from tune_magic.model.run import Hold, RunRecord, RunState
 from tune_magic.model.settings.quantities import plural, show_duration
+from tune_magic.model.settings.stopping import listed
 from tune_magic.model.spec import AUTO, OPEN_ENDED, Settings
 from tune_magic.rpc.wire import Message
 
@@ -22,6 +23,7 @@ def announce(name: str, reply: Message, before: RunRecord | None, state: RunStat
     if action is Action.NEW:
         size = _budget(settings) if settings.samples == OPEN_ENDED else plural(reply["total"], "trial")
         started = f"{name}: started run {run}, with {size}{' and the search auto' * (settings.search == AUTO)}"
+        started += _stopping(settings)
         if settings.warm_start:
             found = reply.get("earlier_best")
             started += (
@@ -56,12 +58,22 @@ def _budget(settings: Settings) -> str:
     return "a budget of " + " or ".join([*sizes, *map(show_duration, filter(None, [settings.time_budget]))])
 
 
+def _stopping(settings: Settings) -> str:
+    rules = [listed(settings.until)] if settings.until else []
+    rules += [f"{plural(settings.patience, 'trial')} with no gain"] if settings.patience else []
+    ends_trials = ", where a trial ends too" * (settings.stop == settings.until and not settings.patience)
+    return f", to stop early at {' or '.join(rules)}{ends_trials}" if rules else ""
+
+
 def _ending(run: RunRecord | None, state: RunState | None) -> tuple[str, str]:
     """How the run ended, and the start of a sentence about what can be done."""
     if state is RunState.FAILED:
         return "failed", "Resume it, or add"
     if run and run.hold is Hold.KILLED:
         return "was killed", "Resume it, or add"
+    if run and run.hold is None and run.stop and run.stop.is_early:
+        change = f"Change --{run.stop.option} or resume" if run.stop.option else "Resume"
+        return "stopped early", f"{run.stop.reason} {change} it to go on, or add"
     if run and (run.hold is Hold.BUDGET or run.spec.settings.samples == OPEN_ENDED):
         kind = spent_budget(run) or ("step" if run.spec.settings.step_budget else "time")
         return f"finished its {kind} budget", f"Raise --{kind}-budget to go on, or add"
@@ -82,6 +94,8 @@ def _effects(reply: Message) -> list[str]:
             effects.append(f"{plural(count, ('finished' if state == 'DONE' else state.lower()) + ' trial')} {verb}")
     if reply.get("old_scores") and not any(limit.startswith("old scores") for limit in reply["limits"]):
         effects.append(_OLD_SCORES[reply["old_scores"]])
+    if stopped := reply.get("stopped"):
+        effects.append(stopped.replace("The search stopped", "the search stays stopped").removesuffix("."))
     if kind := reply["spent_budget"]:
         effects.append(f"no trial will run until --{kind}-budget is raised, as it is spent")
     return effects

@@ -11,6 +11,7 @@ from typing import Any
 from tune_magic.client import deletion, forwarding, routing, targets
 from tune_magic.client.capture.capture import Capture
 from tune_magic.client.capture.trial_code import Code
+from tune_magic.client.declaration import search_limits
 from tune_magic.client.declaration.announcement import announce
 from tune_magic.client.declaration.destinations import announce_destinations, destinations
 from tune_magic.client.declaration.loops.planning import plan_trainable
@@ -263,11 +264,11 @@ def _settings(options: Mapping[str, Any], space: Space, code: Code) -> Settings:
     given = {field.name: options[field.name] for field in fields(Settings) if field.name in options}
     points = len(given["points"])
     has_defaults = bool(space.defaults.keys() - {parameter.name for parameter in space.grid})
-    first = points + has_defaults
+    first, usual = points + has_defaults, search_limits.implied_samples(options) or DEFAULT_SAMPLES
     has_budget = "step_budget" in given or ("time_budget" in given and given["search"] == AUTO)
     if has_budget and space.is_random and "samples" not in given:
         given["samples"] = OPEN_ENDED
-    elif given.setdefault("samples", max(first, DEFAULT_SAMPLES if space.is_random else 1)) < first:
+    elif given.setdefault("samples", max(first, usual if space.is_random else 1)) < first:
         what = f"{points} points to try first{', after the defaults' * has_defaults}"
         raise DeclarationError(f"There are {what}, and they count as samples. Raise --samples.")
     given["resources"] = _request(options, code.trainable)
@@ -275,6 +276,7 @@ def _settings(options: Mapping[str, Any], space: Space, code: Code) -> Settings:
         del given["stop"]
     settings = Settings(**given)
     settings = replace(settings, stop=stopping.directed(settings.stop, lambda metric: falls(metric, settings)))
+    settings = search_limits.settle(settings, _trials_end(code, options))
     check_size(space, settings.samples)
     if settings.step_budget and not (settings.metric or code.loops.reports or code.loops.steps):
         raise DeclarationError("A step budget needs an objective, which tells what a step is. Give --max or --min.")
@@ -295,7 +297,7 @@ def _trials_end(code: Code, options: Mapping[str, Any]) -> bool:
 def _check_objective(options: Mapping[str, Any]) -> None:
     if ("metric" in options) != ("mode" in options):
         raise DeclarationError("An objective needs both a metric and a mode, such as metric='loss', mode='min'.")
-    if needing := [name for name in ("require", "rank") if name in options and "metric" not in options]:
+    if needing := [name for name in ("require", "rank", "until", "patience") if name in options and "metric" not in options]:
         raise DeclarationError(f"--{needing[0]} needs an objective. Give --max or --min.")
 
 

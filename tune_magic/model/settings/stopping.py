@@ -1,14 +1,17 @@
-"""Rules such as `accuracy>=0.95`, which end a trial at the report that meets them."""
+"""Rules such as `accuracy>=0.95`, which end a trial at the report that meets them, or are a search's target."""
 
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from tune_magic.model.errors import DeclarationError
 from tune_magic.model.settings import quantities
 
 _COMPARE = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt}
 _EXPECTED = "a rule such as 'accuracy>=0.95', a dictionary such as {'accuracy': 0.95}, or a function"
+_TARGET = "a value of the objective, or a rule such as 'accuracy>=0.95'"
 
 
 class StopRule(NamedTuple):
@@ -54,6 +57,45 @@ def parse_rules(given: Any) -> tuple[StopRule, ...]:
     if not found:
         raise ValueError(_EXPECTED)
     return (StopRule(found[1].strip("'\""), found[2], _bound(found[3].strip())),)
+
+
+def parse_target(given: Any) -> tuple[StopRule, ...]:
+    """The rules of `--until`. A bare number is a `Bound` with no metric, which `aimed` fills in. Raises ValueError."""
+    if isinstance(given, list | tuple):
+        return tuple(rule for item in given for rule in parse_target(item))
+    if isinstance(given, bool):
+        raise ValueError(_TARGET)
+    with suppress(ValueError):
+        return (Bound("", ">=", _bound(given)),)
+    try:
+        return parse_rules(re.split(r",(?!\d{3}\b)|\s+and\s+|&+", given) if isinstance(given, str) else given)
+    except ValueError:
+        raise ValueError(_TARGET) from None
+
+
+def aimed(target: Iterable[StopRule], objectives: Sequence[tuple[str, str]]) -> tuple[StopRule, ...]:
+    """The target's rules, each with a metric and a comparison. `objectives` are pairs of a metric and its mode."""
+    modes, rules = dict(objectives), []
+    for rule in target:
+        if not modes:
+            raise DeclarationError("--until needs an objective. Give --max or --min.")
+        if not rule.metric and len(modes) > 1:
+            raise DeclarationError(f"With several objectives, --until needs a metric: '{objectives[0][0]}>=…'.")
+        metric = rule.metric or objectives[0][0]
+        if isinstance(rule, Bound) and metric not in modes:
+            raise DeclarationError(f"{metric} is no objective, so --until needs a direction for it: '{rule}'.")
+        better = {"min": "<=", "max": ">="}.get(modes.get(metric, ""), rule.comparison)
+        if not isinstance(rule, Bound) and rule.comparison[0] not in ("=", better[0]):
+            raise DeclarationError(
+                f"--until '{rule}' would stop at a bad result, as the objective is --{modes[metric]} {metric}. "
+                f"Did you mean '{rule._replace(comparison=better)}'?"
+            )
+        rules.append(StopRule(metric, better if isinstance(rule, Bound) else rule.comparison, rule.bound))
+    return tuple(rules)
+
+
+def listed(rules: Iterable[StopRule]) -> str:
+    return " and ".join(map(str, rules))
 
 
 def _bound(value: Any) -> float:

@@ -130,7 +130,8 @@ class RungPlan:
             first = int(leaders[curves.costs[leaders, levels[leaders]].argmin()])
             if self._seconds_to_finish(first) * _TIME_MARGIN**2 >= self._seconds_left:
                 return top, leaders
-        level = next_rung(self._rungs(free), self._left, self._total, outlook.workers if self._pace else 1)
+        total = math.inf if outlook.is_stopping else self._total  # So that the rest of the budget is not spent.
+        level = next_rung(self._rungs(free), self._left, total, outlook.workers if self._pace else 1)
         if level is not None:
             return level, free[levels[free] == level - 1]
         # A time budget is no reason to leave workers idle before each has had a trial.

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tune_magic.checkpoints.directory import Checkpoint
+from tune_magic.engine.events import StopAsked
 from tune_magic.model.errors import TuneError
+from tune_magic.model.search_stop import StopRequest, WindDown
 from tune_magic.program.loops.counting import options_of, steps_over
 from tune_magic.program.trial_context import StandIn, TrialContext
 from tune_magic.registry.trials import directory_checkpoints
@@ -43,6 +45,21 @@ def report(metrics_dict: Mapping[str, Any] | None = None, checkpoint: Any = None
             session.report(row, Checkpoint(folder))
     else:
         session.report(row, checkpoint)
+
+
+stop_requests: list[StopRequest] = []
+"""The requests that were made outside a trial. A plug-in's process sends them with its reply."""
+
+
+def stop_search(reason: str, wind_down: WindDown = WindDown.FINISH) -> None:
+    """Ask for the whole search to stop, from a trial or from a plug-in. It is for integrations, and is not public.
+
+    `reason` completes the sentence "The search stopped, as …". The call returns, and a trial goes on to its end.
+    """
+    if Session.current:
+        Session.current.send(StopAsked, StopRequest(reason, wind_down))
+    else:
+        stop_requests.append(StopRequest(reason, wind_down))
 
 
 def get_checkpoint() -> Any:
