@@ -220,7 +220,7 @@ class Experiment:
         until: float | str | Sequence[str] | None = None,
         patience: int | None = None,
     ) -> None:
-        """Raise the totals or when to stop, or change the concurrency. Trials that reached an old limit go on from there."""
+        """Raise totals or when to stop, or change the concurrency. Trials that reached an old limit go on from it."""
         given: dict[str, Any] = {"samples": samples, "steps": steps, "concurrency": concurrency}
         given |= {"time_budget": time_budget, "step_budget": step_budget, "until": until, "patience": patience}
         totals = {name: OPTIONS[name].read(value, name) for name, value in given.items() if value is not None}

@@ -297,7 +297,9 @@ def _trials_end(code: Code, options: Mapping[str, Any]) -> bool:
 def _check_objective(options: Mapping[str, Any]) -> None:
     if ("metric" in options) != ("mode" in options):
         raise DeclarationError("An objective needs both a metric and a mode, such as metric='loss', mode='min'.")
-    if needing := [name for name in ("require", "rank", "until", "patience") if name in options and "metric" not in options]:
+    if needing := [
+        name for name in ("require", "rank", "until", "patience") if name in options and "metric" not in options
+    ]:
         raise DeclarationError(f"--{needing[0]} needs an objective. Give --max or --min.")
 
 

@@ -225,9 +225,9 @@ def _check_reported(live: LiveRun) -> None:
     names = {rule.metric for rule in live.settings.until}
     if any(names <= trial.latest.keys() for trial in finished):
         live.withdraw_notice(_UNREPORTED)
-    elif finished and _UNREPORTED not in live.run.notices:
-        if not any(names <= trial.latest.keys() for trial in live.trials):
-            trial = min(finished, key=lambda each: each.id)
-            name = min(names - trial.latest.keys())
-            text = f"The target needs {name}, which trial {trial.id} has not reported."
-            live.notice(_UNREPORTED, text + did_you_mean(name, trial.latest))
+        return
+    if finished and _UNREPORTED not in live.run.notices and not any(names <= t.latest.keys() for t in live.trials):
+        trial = min(finished, key=lambda each: each.id)
+        name = min(names - trial.latest.keys())
+        text = f"The target needs {name}, which trial {trial.id} has not reported."
+        live.notice(_UNREPORTED, text + did_you_mean(name, trial.latest))
