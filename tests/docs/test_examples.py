@@ -430,3 +430,13 @@ def test_the_example_of_a_trials_files(reader, tmp_path, monkeypatch):
             "Several trials wrote best.txt, and each has its own, as in best.files. The notebook's folder has none."
         ]
     )
+
+
+@examples("objectives.md", "The best step or the last", "Requirements")
+def test_objectives(reader):
+    reader.run()
+
+
+@examples("objectives.md", "Several objectives")
+def test_several_objectives(reader):
+    reader.run(notices=["The Pareto front of accuracy and size has trials 2, 1, 0."])

@@ -74,16 +74,22 @@ class Record:
         return run(_loaded, self.folder, self.checkpoints[checkpoint].path, expression)
 
 
-def plan(source, metric="score"):
-    return plan_cell(Body("demo", textwrap.dedent(source).lstrip("\n"), {}).code, metric, [])
+def plan(source, metric="score", *others, rank=None):
+    code = Body("demo", textwrap.dedent(source).lstrip("\n"), {}).code
+    return plan_cell(code, [*filter(None, [metric]), *others], [], rank)
 
 
-def attempt(folder, source, start=None, steps=None, metric="score", frequency=1, run=in_new_process, mutated=None):
+def attempt(
+    folder, source, start=None, steps=None, metric="score", frequency=1, run=in_new_process, mutated=None, **more
+):
     """`start` is the checkpoint to resume from. `mutated` are variables that population based training has set."""
     source, params = textwrap.dedent(source).lstrip("\n"), mutated or {}
     mode = "min" if "loss" in metric else "max"
-    settings = Settings(metric=metric, mode=mode, steps=steps, checkpoint_freq=frequency, mutating=tuple(params))
-    return run(_attempt, folder, "\n" + source, plan(source, metric).plan, settings, start, params)
+    settings = Settings(
+        metric=metric, mode=mode, steps=steps, checkpoint_freq=frequency, mutating=tuple(params), **more
+    )
+    planned = plan(source, *settings.objectives.metrics, rank=settings.rank).plan
+    return run(_attempt, folder, "\n" + source, planned, settings, start, params)
 
 
 def plainly(source, expression, run=in_new_process):

@@ -132,7 +132,7 @@ def test_another_librarys_attribute_is_answered_with_ours(notebook):
         (demo, "best_params_", "Use .best.config."),
         (demo, "best_estimator_", "Use .best.load().model, where"),
         (demo, "histroy", "Did you mean history?"),
-        (demo.best, "value", "Use .last_result."),
+        (demo.best, "value", "Use .result."),
     ]:
         with pytest.raises(AttributeError) as raised:
             getattr(owner, guess)

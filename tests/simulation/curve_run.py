@@ -33,7 +33,7 @@ class _Attempt:
 
 
 class CurveRun(VirtualTime):
-    """`curve(params, step)` gives the loss, or None at a step that reports none. Trials end after `length` steps."""
+    """`curve(params, step)` gives the loss, or a row, or None for no report. Trials end after `length` steps."""
 
     is_checked = True
     can_resume = saves_on_request = tells_length = True
@@ -143,7 +143,7 @@ class CurveRun(VirtualTime):
         attempt.seconds += self.step_seconds(attempt.start.params)
         loss = self.curve(attempt.start.params, attempt.iteration)
         waits = loss is not None and attempt.milestone is not None and attempt.iteration >= attempt.milestone
-        row = {} if loss is None else {"loss": loss}
+        row = {} if loss is None else loss if isinstance(loss, dict) else {"loss": loss}
         saved = None if attempt.iteration % 5 else self._checkpoint(attempt)
         self.give(ev.Reported(*attempt.who, attempt.iteration, row, waits, saved, attempt.seconds))
         if not waits:

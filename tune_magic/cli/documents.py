@@ -79,7 +79,7 @@ def trial(record: TrialRecord, view: RunView) -> Document:
         "reason": record.reason,
         "iteration": record.iteration,
         "config": view.config(record),
-        "metrics": record.latest,
+        "metrics": record.scored,
         "error": record.error,
         "version": record.version,
         "counts": view.record.validity(record.version) is Validity.COUNTS,

@@ -50,7 +50,7 @@ def declare(trainable: Any, space: Any, name: str | None, keywords: Mapping[str,
 
 def submit(declaration: Declaration) -> Experiment:
     outcome = declaration.submit()
-    print(outcome.message, file=sys.stdout if notebook_shell() else sys.stderr)
+    print(outcome.message, *declaration.remarks, sep="\n", file=sys.stdout if notebook_shell() else sys.stderr)
     if outcome.warning:
         warnings.warn(outcome.warning, stacklevel=3)
     return outcome.experiment

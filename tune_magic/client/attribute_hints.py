@@ -8,7 +8,7 @@ _MODEL = "load().model, where `model` is the cell's name for it"
 _OF_MODELS = ("model", "estimator", "pipeline", "predict", "predict_proba")
 ON_TRIAL = {
     **dict.fromkeys(("params", "hyperparameters"), "config"),
-    **dict.fromkeys(("value", "score", "metrics", "result"), "last_result"),
+    **dict.fromkeys(("value", "values", "score", "metrics"), "result"),
     **dict.fromkeys(_OF_MODELS, _MODEL),
     "checkpoint": "load()",
     "number": "id",
@@ -20,6 +20,8 @@ ON_EXPERIMENT = {
     **dict.fromkeys(("best_trial", "get_best_trial", "get_best_result"), "best"),
     **dict.fromkeys(("best_config", "config", "params"), "best.config"),
     **dict.fromkeys(("cv_results", "trials_dataframe", "get_dataframe", "results_df"), "results()"),
+    **dict.fromkeys(("best_trials", "pareto_front"), "pareto"),
+    "best_result": "best.result",
     "load": "best.load()",
     "status": "state",
     "stop": "kill() or .pause()",

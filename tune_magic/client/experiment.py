@@ -93,20 +93,26 @@ class Experiment:
 
     @property
     def best(self) -> Trial | None:
-        """The trial with the best last value. None until there is a value that counts, and is not NaN.
+        """The trial with the best score. None until there is a value that counts, and is not NaN.
 
-        A trial that was cut short does not win on the strength of an early step, and failed trials come last.
+        A trial that was cut short does not win on the strength of an early step, and failed trials come last. It raises
+        `TuneError` if the run has several objectives, or has ended with no trial that meets its requirements.
         """
         with self._handle.view() as view:
-            if view.record.spec.settings.metric is None:
-                raise TuneError(
-                    f"{self.name} has no objective, so no trial is best. Give --max or --min, or see results()."
-                )
-            best = view.best()
+            if not (best := view.best()) and (why := view.why_none_is_best()):
+                raise TuneError(why)
         return Trial(self._handle, best.id) if best else None
 
+    @property
+    def pareto(self) -> list[Trial]:
+        """The trials that meet the requirements and that no other beats in every objective, best in the first first."""
+        with self._handle.view() as view:
+            if not view.record.spec.settings.metric:
+                raise TuneError(f"{self.name} has no objectives, so it has no Pareto front. Give --max and --min.")
+            return [Trial(self._handle, trial) for trial, front in view.fronts().items() if front == 1]
+
     def results(self, automatic: bool = False) -> "pandas.DataFrame":
-        """A row per trial: `trial`, `state`, its hyperparameters, `training_iteration` and its last metrics.
+        """A row per trial: `trial`, `state`, its hyperparameters, `training_iteration` and the metrics of its `result`.
 
         Then come its `rank`, where `best` is 1, and after an update its `version` and whether its score `counts`.
         `automatic` adds the other fields of `last_result`, such as `time_total_s` and `node_ip`.

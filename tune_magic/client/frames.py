@@ -52,11 +52,16 @@ def results(view: RunView, automatic: bool) -> pandas.DataFrame:
         values = [v if type(v) in plain.SCALARS else plain.replace_leaves(v, shown) for v in _across(params, name)]
         table[_column(name, taken, "config")] = columns.of_hyperparameter(values)
     table["training_iteration"] = [trial.iteration for trial in trials]
-    latest = [trial.latest for trial in trials]
-    table |= {column: columns.of_metric(_across(latest, name)) for name, column in metrics.items()}
+    scored = [trial.scored for trial in trials]
+    table |= {column: columns.of_metric(_across(scored, name)) for name, column in metrics.items()}
     ranks: dict[str, Any] = {}
-    if run.spec.settings.metric:
-        places = {trial: place for place, trial in enumerate(view.ranking(), 1)}
+    objectives = run.spec.settings.objectives
+    if run.spec.settings.by_best_step:
+        ranks["best_iteration"] = [trial.best_iteration for trial in trials]
+    if objectives.requirements:
+        ranks["feasible"] = [*map(objectives.is_feasible, scored)]
+    if objectives.each:
+        places = view.fronts() if objectives.are_several else {t: place for place, t in enumerate(view.ranking(), 1)}
         ranks["rank"] = pandas.array([places.get(trial.id) for trial in trials], dtype="Int64")
     if run.version > 1:
         ranks["version"] = [trial.version for trial in trials]

@@ -13,7 +13,7 @@ from tune_magic.client.plain_cell.trial_code import trial_code
 from tune_magic.client.waiting import wait_for_pause
 from tune_magic.model import commands, results
 from tune_magic.model.errors import TuneError
-from tune_magic.model.ranking import best_checkpoint
+from tune_magic.model.ranking import scored_checkpoint
 from tune_magic.model.run import RunState
 from tune_magic.model.settings.verbs import SWITCHES
 from tune_magic.model.spaces import plain
@@ -96,6 +96,14 @@ class Trial:
         return Result(results.last_result(self._read()[0]))
 
     @property
+    def result(self) -> dict[str, Any]:
+        """What it is ranked by: `last_result`, or the metrics of its best step if the run ranks by that."""
+        record = self._read()[0]
+        if record.best_iteration == record.scored_at:
+            return Result(results.last_result(record))
+        return Result(results.last_result(record) | record.scored | {"training_iteration": record.best_iteration})
+
+    @property
     def lineage(self) -> list[dict[str, Any]]:
         """How its model came about, oldest first: from which `iteration` which `trial` trained it with what `config`.
 
@@ -132,14 +140,17 @@ class Trial:
         """The folder that holds what it wrote under the notebook's folder, by the same relative paths."""
         return self._handle.checked_folder().inside(f"runs/{self._handle.run}/{self._id}/{WORK}")
 
-    def load(self, which: Literal["last", "best"] | int = "last") -> Any:
-        """A checkpoint: the newest, the one with the best objective, or that of an iteration.
+    def load(self, which: Literal["last", "best"] | int | None = None) -> Any:
+        """A checkpoint: the newest, the best, or that of an iteration. By default, the one that gives its score.
 
         For a `%%tune` cell, the cell's variables are its attributes. Loading unpickles, so it runs code.
         """
         skipped: dict[str, Damaged] = {}
         while True:
             record, spec = self._read()
+            if which is None:
+                is_scored = spec.settings.by_best_step and scored_checkpoint(record, record.checkpoints, spec.settings)
+                which = "best" if is_scored else "last"
             saved = self._choose(record, spec, which, skipped)
             try:
                 value = load_checkpoint(self._handle, saved, spec)
@@ -159,17 +170,19 @@ class Trial:
         """What to say if the trial's best step is better than the checkpoint that was loaded."""
         with self._handle.view() as view:
             rows = view.tables.rows(self._handle.run, self._id, 0, record.iteration)
-        costs = [(value, row) for row in rows if (value := spec.settings.objectives.cost(row.metrics)) is not None]
-        metric, bar = spec.settings.metric, spec.settings.objectives.cost(loaded.row)
+        costs = [
+            (value, row) for row in rows if (value := spec.settings.objectives.step_order(row.metrics)) is not None
+        ]
+        metric, bar = spec.settings.metric, spec.settings.objectives.step_order(loaded.row)
         if not costs or metric is None or bar is None:
             return None
         lowest, best = min(costs, key=lambda pair: pair[0])
         if lowest >= bar:
             return None
         return (
-            f"Loaded iteration {loaded.iteration} of trial {self._id} ({metric}={loaded.row[metric]}), as its best, "
-            f"iteration {best.iteration} ({metric}={best.metrics[metric]}), has no checkpoint. To save every step, "
-            "give --checkpoint-freq 1 with a step loop or a Trainable, or else pass checkpoint= to every report."
+            f"Loaded iteration {loaded.iteration} of trial {self._id} ({metric}={loaded.row.get(metric)}), as its "
+            f"best, iteration {best.iteration} ({metric}={best.metrics.get(metric)}), has no checkpoint. To save every "
+            "step, give --checkpoint-freq 1 with a step loop or a Trainable, or else pass checkpoint= to every report."
         )
 
     def _warn(self, why: str, loaded: CheckpointRecord) -> None:
@@ -194,7 +207,7 @@ class Trial:
         if which == "last":
             return usable[-1]
         if which == "best":
-            if chosen := best_checkpoint(usable, spec.settings):
+            if chosen := scored_checkpoint(record, usable, spec.settings):
                 return chosen
             raise TuneError(f"No checkpoint of trial {self._id} is best: none has a value for the run's objective.")
         if chosen := next((saved for saved in reversed(usable) if saved.iteration == which), None):
@@ -250,6 +263,6 @@ class Trial:
             values = view.values(record)
             finished = view.state in (RunState.DONE, RunState.FAILED)
         rank = "" if best is None or best.id != self._id else ", best" if finished else ", best so far"
-        metric = spec.settings.metric
-        value = f" {metric}={record.latest[metric]!r}" if metric in record.latest else ""
+        scored = record.scored
+        value = "".join(f" {name}={scored[name]!r}" for name in spec.settings.objectives.metrics if name in scored)
         return plain.escape_surrogates(f"<Trial {self._id} ({record.state}{rank}){value} {values}>")

@@ -49,7 +49,7 @@ def progress_line(view: RunView) -> str:
     line += f", {counts[FAILED]:,} failed" if counts[FAILED] else ""
     if (best := view.best()) and (metric := run.spec.settings.metric):
         so_far = "" if view.state is RunState.DONE else " so far"
-        line += f", best{so_far} {metric}={best.latest[metric]:.6g} (trial {best.id})"
+        line += f", best{so_far} {metric}={best.scored[metric]:.6g} (trial {best.id})"
         line += f", {compared}" if (compared := baseline.comparison(view, best)) else ""
     if run.checking is not None:
         line += f", checking the old score of trial {run.checking}"

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 from tune_magic.engine import events as ev
 from tune_magic.engine import retention, scheduling, step_budget
-from tune_magic.engine.checks import halting, packages
+from tune_magic.engine.checks import halting, packages, trade_offs
 from tune_magic.engine.events import Outcome
 from tune_magic.engine.instructions import Fault, Row
 from tune_magic.engine.live_run import LiveRun
 from tune_magic.engine.stopping import search_stop
 from tune_magic.engine.updates import updating, verification
-from tune_magic.model import results
+from tune_magic.model import ranking, results
+from tune_magic.model.objectives import TIMED
 from tune_magic.model.run import Hold
 from tune_magic.model.settings import quantities
 from tune_magic.model.settings.stopping import first_met
@@ -140,7 +141,9 @@ def _started(live: LiveRun, trial: TrialRecord, event: ev.Started) -> None:
 
 def _streamed(live: LiveRun, trial: TrialRecord, event: ev.Streamed) -> None:
     history, last = live.changes.history, event.first + len(event.rows) - 1
-    handles_every_row = not live.run.objective_seen or live.settings.metric in results.TIMED or trial.updates.backup
+    settings = live.settings
+    handles_every_row = not live.run.objective_seen or settings.metric in TIMED or bool(trial.updates.backup)
+    handles_every_row |= settings.by_best_step or settings.objectives.have_trade_offs
     updating.note_result(live, trial)
     trial.latest = dict(trial.latest)  # A copy, as checkpoints may share the old dictionary.
     for iteration, (row, seconds) in enumerate(zip(event.rows, event.seconds, strict=True), event.first):
@@ -168,9 +171,10 @@ def _reported(live: LiveRun, trial: TrialRecord, event: ev.Reported) -> None:
     updating.note_result(live, trial)
     step = event.seconds - trial.timing.total + (trial.timing.step if event.iteration == trial.iteration else 0)
     trial.timing = Timing(live.now, event.seconds, step)
-    if (metric := live.settings.metric) and metric in results.TIMED:
-        result = results.combined(event.row, results.timed(event.iteration, event.seconds, step))
-        event = replace(event, row={**event.row, metric: result[metric]})
+    if live.settings.metric in TIMED or live.settings.objectives.have_trade_offs:
+        event = replace(event, row=event.row | _unreported(live, trial, event))
+    if live.settings.by_best_step:
+        trial.best_step = ranking.best_step_after(trial, event.iteration, event.row, live.settings.objectives)
     _advance(live, trial, event.iteration, event.row)
     trial.row, trial.latest = event.row, trial.latest | _for_latest(trial, event.row)
     verification.note_report(live, trial)
@@ -186,6 +190,18 @@ def _reported(live: LiveRun, trial: TrialRecord, event: ev.Reported) -> None:
         halting.watch_objective(live, trial)
     if event.awaits_decision:
         scheduling.reached_milestone(live, trial, is_last=not has_further_to_go(live, trial, Cause.STOP))
+
+
+def _unreported(live: LiveRun, trial: TrialRecord, event: ev.Reported) -> Metrics:
+    """The values of the objectives and requirements that name an automatic field or a hyperparameter."""
+    result = results.combined(event.row, results.timed(event.iteration, event.seconds, trial.timing.step))
+    names, params = live.settings.objectives.metrics, trial.params
+    known = {name: result[name] for name in names if name in TIMED}
+    for name in names:
+        is_reported = name in event.row or trial.latest.get(name) not in (None, params.get(name))
+        if isinstance(params.get(name), int | float) and not is_reported:
+            known[name] = params[name]
+    return known
 
 
 def _checkpointed(live: LiveRun, trial: TrialRecord, saved: CheckpointRecord) -> None:
@@ -282,6 +298,7 @@ def _finish(live: LiveRun, trial: TrialRecord, cause: Cause, reason: str) -> Non
     live.set_waiting(trial, 0)
     live.move(trial, DONE, cause, reason)
     halting.require_objective(live, trial)
+    trade_offs.require_metrics(live, trial)
     scheduling.warn_if_never_compared(live, trial)
     enforce_disk_budget(live)
 

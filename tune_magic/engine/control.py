@@ -235,7 +235,8 @@ def merged_settings(current: Settings, declared_before: Settings, declared: Sett
     edits = {
         field.name: getattr(declared, field.name)
         for field in fields(Settings)
-        if getattr(declared, field.name) != getattr(declared_before, field.name) and field.name != "seed"
+        if getattr(declared, field.name) != getattr(declared_before, field.name)
+        and field.name not in ("seed", "by_best_step")
     }
     return replace(current, **edits)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
 
+from tune_magic.model.objectives import Vector
 from tune_magic.model.spaces.coverage import Reach
 from tune_magic.model.spaces.space import Params
 from tune_magic.model.spec import Spec
@@ -121,6 +122,9 @@ class TrialScheduler(ABC):
 
         The replay goes trial by trial, so the state must not depend on the order of different trials' calls.
         """
+
+    def record_trade_off(self, trial: int, trade_off: Vector) -> None:  # noqa: B027
+        """Called just before `record`, if the run has several objectives or a requirement."""
 
     def forget(self, trial: int, iteration: int, cost: float | None) -> None:  # noqa: B027
         """Undo the trial's latest `record`, because the trial has gone back to an earlier checkpoint."""

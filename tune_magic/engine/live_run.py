@@ -158,9 +158,14 @@ class LiveRun:
         return self.run.versions.code == 1 or all(self.run.validity(each) is Validity.COUNTS for each in versions)
 
     def record_costs(self, trial: TrialRecord) -> None:
-        for iteration, cost in trial.scheduling.costs:
+        for place, (iteration, _) in enumerate(trial.scheduling.costs):
             if self.is_comparable(trial, iteration):
-                self.scheduler.record(trial.id, iteration, cost)
+                self.record_cost(trial, place)
+
+    def record_cost(self, trial: TrialRecord, place: int) -> None:
+        if trial.scheduling.trade_offs:
+            self.scheduler.record_trade_off(trial.id, trial.scheduling.trade_offs[place])
+        self.scheduler.record(trial.id, *trial.scheduling.costs[place])
 
     def forget_costs(self, trial: TrialRecord, after: int = 0) -> None:
         for iteration, cost in reversed(trial.scheduling.costs):
@@ -177,6 +182,8 @@ class LiveRun:
                 self.changes.history.append(Row(trial.id, iteration, point.row, None))
             self.forget_costs(trial, after=iteration)
             trial.scheduling.costs = [result for result in trial.scheduling.costs if result[0] <= iteration]
+        del trial.scheduling.trade_offs[len(trial.scheduling.costs) :]
+        trial.best_step = point.best_step if point else None
         while trial.checkpoints and trial.checkpoints[-1] is not point:
             self.drop_checkpoint(trial, trial.checkpoints[-1])
         if trial.origin.lineage and not point:  # Nothing of another trial's model is left.

@@ -4,7 +4,7 @@ No queue of news is kept. Each trial has a cursor for each plug-in, and the news
 the cursors and is stored with them, so a crash neither drops news nor delivers it twice.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tune_magic.engine import promotion, scheduling, trial_creation
 from tune_magic.engine.interfaces import Decision
@@ -210,11 +210,15 @@ class PluginCalls:
 
     def _comparable_costs(self, trials: list[TrialRecord], dropped: list[int]) -> dict[int, float]:
         live, cut_short = self._live, [trial.id for trial in trials if trial.state in (PRUNED, KILLED)]
-        if live.settings.search != OWN_SEARCH or not cut_short:
+        objectives = live.settings.objectives
+        if live.settings.search != OWN_SEARCH or not (cut_short or objectives.requirements):
             return {}
-        standing = (trial for trial in live.trials if trial.version not in dropped)
-        costs = ranking.comparable_costs(ranking.scores_of(standing, live.settings))
-        return {index: costs[index] for index in cut_short if index in costs}
+        standing = [trial for trial in live.trials if trial.version not in dropped]
+        costs = ranking.comparable_costs(ranking.scores_of(standing, replace(live.settings, require=())))
+        ended = (trial for trial in trials if trial.state not in UNFINISHED)
+        missed = {trial.id: violation for trial in ended if (violation := objectives.violation(trial.scored))}
+        costs = ranking.penalised(costs, missed)
+        return {index: costs[index] for index in (*cut_short, *missed) if index in costs}
 
     def on_reply(self, reply: PluginReply | PluginFailed) -> None:
         live, role = self._live, reply.role

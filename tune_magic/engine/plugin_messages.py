@@ -133,7 +133,7 @@ class PluginRequest:
     dropped: list[int] = field(default_factory=list)
     """The versions whose scores a searcher must not learn from."""
     costs: dict[int, float] = field(default_factory=dict)
-    """For the user's own searcher: the cost to show it for each trial that was cut short."""
+    """For the user's own searcher: the cost to show it for each trial that was cut short or misses a requirement."""
     cursors: dict[int, Cursor] = field(default_factory=dict)
     """For a tracker, in place of `updates`: the trials to read from the store, and how far."""
     outlook: Outlook | None = None

@@ -4,6 +4,8 @@ Each trial has a goal: the iteration at which it next waits. There the searcher 
 pruned trial keeps its checkpoint, so the searcher can bring it back whenever a slot is free.
 """
 
+from dataclasses import replace
+
 from tune_magic.engine import scheduling, step_budget, trial_creation
 from tune_magic.engine.interfaces import Decision
 from tune_magic.engine.live_run import LiveRun
@@ -85,7 +87,11 @@ def check_ending(live: LiveRun) -> None:
     """The searcher has nothing more to do. Halt or warn if that leaves no trial that ran to its end with a score."""
     live.withdraw_notice(_NO_WINNER)
     done, failed = live.having(DONE), live.having(FAILED)
-    if scores_of(done, live.settings) or not live.by_state[PRUNED] or not (done or failed or live.settings.step_budget):
+    if (
+        scores_of(done, replace(live.settings, require=()))
+        or not live.by_state[PRUNED]
+        or not (done or failed or live.settings.step_budget)
+    ):
         return
     if not (done or failed):
         needs = f", which takes up to {length:,} steps" if (length := step_budget.usual_length(live)) else ""

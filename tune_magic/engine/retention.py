@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from tune_magic.model.ranking import best_checkpoint, possible_winners, ranked, scores_of
+from tune_magic.model.front import pareto_front
+from tune_magic.model.ranking import best_checkpoint, possible_winners, ranked, scored_checkpoint, scores_of
 from tune_magic.model.run import RunRecord
 from tune_magic.model.spec import Settings
 from tune_magic.model.trial import UNFINISHED, CheckpointRecord, TrialRecord
@@ -51,7 +52,9 @@ def _best_ones(trial: TrialRecord, settings: Settings) -> list[CheckpointRecord 
     """The trial's best checkpoint, and the best of those that are left if it goes back to its resume point."""
     point = trial.resume_point
     left = trial.checkpoints[: trial.checkpoints.index(point) + 1] if point else []
-    return [best_checkpoint(trial.checkpoints, settings), best_checkpoint(left, settings)]
+    steps = [best.iteration for best in (trial.best_step, point and point.best_step) if best]
+    of_steps = (saved for saved in trial.checkpoints if saved.iteration in steps)
+    return [best_checkpoint(trial.checkpoints, settings), best_checkpoint(left, settings), *of_steps]
 
 
 def expendable(trials: Sequence[TrialRecord], run: RunRecord) -> Iterator[tuple[TrialRecord, CheckpointRecord]]:
@@ -65,12 +68,16 @@ def expendable(trials: Sequence[TrialRecord], run: RunRecord) -> Iterator[tuple[
         # A running trial may lead now and lose in the end, so it is the best of the finished ones that is spared.
         finished = scores_of((trial for trial in alike if trial.state not in UNFINISHED), settings)
         winners |= {score.trial for score in possible_winners(finished)}
+        if settings.objectives.are_several:
+            winners.update(pareto_front([t for t in alike if t.state not in UNFINISHED], settings.objectives))
     holders.sort(key=lambda trial: (places.get(trial.id, len(places)), -trial.id), reverse=True)
     spare: list[tuple[TrialRecord, CheckpointRecord]] = []
     final: list[tuple[TrialRecord, CheckpointRecord]] = []
     for trial in holders:
         own_best = (
-            _best_ones(trial, settings) if trial.state in UNFINISHED else [best_checkpoint(trial.checkpoints, settings)]
+            _best_ones(trial, settings)
+            if trial.state in UNFINISHED
+            else [scored_checkpoint(trial, trial.checkpoints, settings)]
         )
         for saved in trial.checkpoints:
             is_last = saved is trial.checkpoints[-1] or saved is trial.resume_point

@@ -8,6 +8,7 @@ That field is stored, so no crash lets a trial slip past.
 from dataclasses import replace
 
 from tune_magic.engine import retention, step_budget, trial_creation
+from tune_magic.engine.checks import trade_offs
 from tune_magic.engine.instructions import Proceed
 from tune_magic.engine.interfaces import Copy, Decision, WaitingTrial
 from tune_magic.engine.live_run import LiveRun
@@ -56,14 +57,19 @@ def _last_judged(trial: TrialRecord, iteration: int) -> int:
 def reached_milestone(live: LiveRun, trial: TrialRecord, is_last: bool) -> None:
     """Record the trial's cost and ask the scheduler. A last iteration is recorded too, but leaves nothing to decide."""
     live.blocked.add(trial.id)
-    if results.has_score(trial.row, live.settings.metric):
+    objectives = live.settings.objectives
+    trade_off = objectives.trade_off(trial.scored) if objectives.have_trade_offs else ()
+    if trade_off is None:
+        trade_offs.note_late(live, trial)
+    elif results.has_score(trial.row, live.settings.metric):
         # Where trials have reported the objective only as they ended, a first value is likely to be the last.
         is_last |= _UNJUDGED in live.run.notices and not trial.scheduling.costs
         result = trial.iteration, live.settings.objectives.cost(trial.scored)
         trial.scheduling.costs.append(result)
+        trial.scheduling.trade_offs += filter(None, [trade_off])
         is_recorded = live.is_comparable(trial, trial.iteration)
         if is_recorded:
-            live.scheduler.record(trial.id, *result)
+            live.record_cost(trial, -1)
         is_open = is_recorded and trial.iteration > trial.scheduling.decided_at and not is_last
         is_open &= trial.iteration >= trial.scheduling.goal and not search_stop.is_spared(live, trial)
         decision = live.scheduler.on_result(trial.id, *result) if is_open else Decision.CONTINUE
@@ -244,6 +250,8 @@ def warn_if_never_compared(live: LiveRun, finished: TrialRecord) -> None:
     """Warn if a trial reported the objective only at its end, which leaves the scheduler nothing to decide."""
     metric, first = live.settings.metric, live.scheduler.next_milestone(finished.id, 0)
     earlier = (saved.latest for saved in finished.checkpoints if saved.iteration < finished.iteration)
+    if live.settings.objectives.have_trade_offs and not finished.scheduling.costs:
+        return  # Another notice names the metric that came late.
     if _went_past_a_cost(finished) or any(metric in latest for latest in earlier):
         live.withdraw_notice(_UNJUDGED)
     elif first and first < finished.iteration and metric in finished.latest and _UNJUDGED not in live.run.notices:

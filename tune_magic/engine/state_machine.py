@@ -4,6 +4,7 @@ import heapq
 
 from tune_magic.engine import attempts, control, draining, promotion, scheduling, trial_creation
 from tune_magic.engine import events as ev
+from tune_magic.engine.checks import trade_offs
 from tune_magic.engine.instructions import Changes, Start, Withdraw
 from tune_magic.engine.interfaces import SamplerFactory, SchedulerFactory
 from tune_magic.engine.live_run import LiveRun
@@ -99,6 +100,7 @@ class RunStateMachine:
         if state is not run.state:
             run.state = state
             run.finished = live.now if state in (RunState.DONE, RunState.FAILED) else None
+            trade_offs.note_state(live)
             live.changes.run = True
         if run.hold is None and live.changes.run:
             run.reason = self._natural_reason()

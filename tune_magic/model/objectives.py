@@ -10,7 +10,9 @@ from tune_magic.model.settings.stopping import StopRule
 
 Vector = tuple[float, ...]
 """A cost for each objective, in order. Lower is better in each place."""
-_LEAST_VIOLATION = 1e-12
+TIMED = ("training_iteration", "time_total_s", "time_this_iter_s")
+"""The automatic fields that a stop rule or an objective may name."""
+_LEAST_MARGIN = 1e-12
 
 
 def number(metrics: Mapping[str, Any], name: str) -> float | None:
@@ -67,15 +69,14 @@ class Objectives:
         costs = [cost for objective in self.each if (cost := objective.cost(metrics)) is not None]
         return tuple(costs) if costs and len(costs) == len(self.each) else None
 
+    def margins(self, metrics: Mapping[str, Any]) -> Vector:
+        """How far each requirement's metric is beyond its bound, as a share of that. It is below 0 if it is met."""
+        return tuple(_margin(rule, number(metrics, rule.metric)) for rule in self.requirements)
+
     def violation(self, metrics: Mapping[str, Any], if_missing: float = math.inf) -> float:
-        """By how much the requirements are missed, each as a share of its bound. It is 0 only if all are met."""
-        total = 0.0
-        for rule in self.requirements:
-            if (value := number(metrics, rule.metric)) is None:
-                total += if_missing if metrics.get(rule.metric) is None else math.inf
-            elif not rule.is_met_by(value):
-                total += max(_LEAST_VIOLATION, abs(value - rule.bound) / (abs(rule.bound) or 1))
-        return total
+        """The sum of the margins by which requirements are missed. It is 0 only if all are met."""
+        margins = zip(self.requirements, self.margins(metrics), strict=True)
+        return float(sum(if_missing if metrics.get(rule.metric) is None else max(0, by) for rule, by in margins))
 
     def is_feasible(self, metrics: Mapping[str, Any]) -> bool:
         return not self.violation(metrics)
@@ -92,10 +93,29 @@ class Objectives:
         costs = (objective.cost(metrics) for objective in self.each)
         return (*(math.inf if cost is None else cost for cost in costs), self.violation(metrics))
 
-    def step_order(self, row: Mapping[str, Any]) -> tuple[float, float] | None:
-        """What orders one trial's steps, lowest first. None for a step with no value of the first objective."""
-        cost = self.cost(row)
-        return None if cost is None else (self.violation(row, if_missing=0) if self.requirements else 0, cost)
+    def step_order(self, row: Mapping[str, Any]) -> Vector | None:
+        """What orders one trial's steps, lowest first. None for a step with no value of the objectives.
+
+        Feasible steps come first. Each objective breaks the ties of the one before, apart from those that count time.
+        """
+        if not self.have_trade_offs:
+            return None if (cost := self.cost(row)) is None else (cost,)
+        costs = [objective.cost(row) for objective in self.each if objective.metric not in TIMED]
+        if all(cost is None for cost in costs):
+            return None
+        return (self.violation(row, if_missing=0), *(math.inf if cost is None else cost for cost in costs))
+
+
+def _margin(rule: StopRule, value: float | None) -> float:
+    if value is None:
+        return math.inf
+    gap = max(_LEAST_MARGIN, abs(value - rule.bound) / (abs(rule.bound) or 1))
+    return -gap if rule.is_met_by(value) else gap
+
+
+def is_hopeless(trade_offs: Sequence[Vector]) -> bool:
+    """Whether a trial's violation has stayed exactly the same while its costs moved, as that of a model's size does."""
+    return len(trade_offs) > 1 and 0 < trade_offs[-1][-1] == trade_offs[-2][-1] and trade_offs[-1] != trade_offs[-2]
 
 
 def dominates(one: Vector, other: Vector) -> bool:

@@ -1,19 +1,20 @@
 """The one rule by which trials and checkpoints are ranked.
 
-A trial that ran to its own end competes by its last value. One that was cut short, or is still on its way, may owe
-its value to an easy early step. So it comes behind every DONE trial if one of those ran further, and it passes another
-that ran further only if it is better than that one's last value and than its value at the step that both reached.
-Failed trials come last.
+A trial that ran to its own end competes by its score, which is in `TrialRecord.scored`. One that was cut short, or is
+still on its way, may owe its value to an easy early step. So it comes behind every DONE trial if one of those ran
+further, and it passes another that ran further only if it is better than that one's score and than its value at the
+step that both reached. Failed trials come last. `front.py` has the order for several objectives.
 """
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice
 from typing import NamedTuple
 
+from tune_magic.model.objectives import Objectives
 from tune_magic.model.spec import Settings
-from tune_magic.model.trial import DONE, FAILED, CheckpointRecord, TrialRecord
+from tune_magic.model.trial import DONE, FAILED, BestStep, CheckpointRecord, Metrics, TrialRecord
 
 _PLACES_FROM_HISTORY = 100
 """How many places are decided with history. Further down, trials that were cut short go by how far they ran."""
@@ -57,6 +58,14 @@ def possible_winners(scores: Iterable[Score]) -> list[Score]:
     if done and not (leaders and _by_cost(leaders[0]) < _by_cost(done[0])):
         leaders = [done[0], *(leader for leader in leaders if _by_cost(leader) < _by_cost(done[0]))]
     return sorted(leaders, key=_by_cost) or failed[:1]
+
+
+def penalised(costs: Mapping[int, float], violations: Mapping[int, float]) -> dict[int, float]:
+    """The costs for a searcher that knows no constraints: a trial is the worse the more it misses the requirements."""
+    finite = [cost for cost in costs.values() if math.isfinite(cost)] or [0.0]
+    worst, spread = max(finite), (max(finite) - min(finite)) or 1.0
+    missed = {trial: 1 - 1 / (1 + violation) for trial, violation in violations.items() if violation}
+    return {trial: worst + spread * (0.1 + missed[trial]) if trial in missed else c for trial, c in costs.items()}
 
 
 def comparable_costs(scores: Iterable[Score]) -> dict[int, float]:
@@ -130,9 +139,28 @@ def _in_order(contenders: Sequence[Score], cost_at: CostAt) -> Iterator[Score]:
 
 def best_checkpoint(checkpoints: Iterable[CheckpointRecord], settings: Settings) -> CheckpointRecord | None:
     """The checkpoint whose own iteration had the best value, or the newest of several equal ones."""
-    best, lowest = None, (math.inf, math.inf)
+    best, lowest = None, None
     for saved in checkpoints:
         value = settings.objectives.step_order(saved.row)
-        if value is not None and value <= lowest:
+        if value is not None and (lowest is None or value <= lowest):
             best, lowest = saved, value
     return best
+
+
+def scored_checkpoint(
+    trial: TrialRecord, checkpoints: Sequence[CheckpointRecord], settings: Settings
+) -> CheckpointRecord | None:
+    """The best checkpoint. If the run ranks by the best step, it is that very step's, should others tie with it."""
+    own = [saved for saved in checkpoints if settings.by_best_step and saved.iteration == trial.best_iteration]
+    return own[-1] if own else best_checkpoint(checkpoints, settings)
+
+
+def best_step_after(trial: TrialRecord, iteration: int, row: Metrics, objectives: Objectives) -> BestStep | None:
+    """The trial's `best_step` once it has this row. Code after a loop may report the last iteration's row again."""
+    best = trial.best_step
+    if iteration > trial.iteration and objectives.step_order(trial.row) is not None and not (best and best.is_ahead):
+        best = BestStep(trial.iteration, trial.latest, False)
+    if best is None:
+        return None
+    now, then = objectives.step_order(row), objectives.step_order(best.row)
+    return best._replace(is_ahead=now is None or (then is not None and then <= now))

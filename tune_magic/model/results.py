@@ -3,10 +3,8 @@
 from datetime import datetime
 from typing import Any
 
+from tune_magic.model.objectives import TIMED
 from tune_magic.model.trial import UNFINISHED, Metrics, Timing, TrialRecord
-
-TIMED = ("training_iteration", "time_total_s", "time_this_iter_s")
-"""The automatic fields that a stop rule or the objective may name."""
 
 
 def timed(iteration: int, total: float, step: float) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from tune_magic.client.declaration.trainable_checks import SUGGEST
 from tune_magic.client.experiment import Experiment
 from tune_magic.integrations.ray_tune import spellings
 from tune_magic.model.errors import DeclarationError, did_you_mean
-from tune_magic.model.settings.options import check_name
+from tune_magic.model.settings.options import check_name, objectives_in
 from tune_magic.model.spec import Spec
 from tune_magic.notebook import loop_reads
 from tune_magic.notebook.body import Body
@@ -65,7 +65,7 @@ def _declare(name: str, body: Body, options: dict[str, Any]) -> Declaration:
     found = find_hyperparameters(body, objective, partial(_is_stored, name, options))
     found = _as_stored(name, body, found, options)
     varied = vary(body, found, options)
-    loops = plan_cell(body.code, objective, loop_reads.holders(body, found))
+    loops = plan_cell(body.code, objectives_in(options).metrics, loop_reads.holders(body, found), options.get("rank"))
     options, scheduler_remarks = with_scheduler(options, loops)
     source: CellSource = {
         "filename": body.filename,

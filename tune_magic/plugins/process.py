@@ -178,6 +178,8 @@ class PluginProcess:
         def as_reported(signed: float | None) -> float | None:
             return signed if signed is None or settings.mode == "min" else -signed
 
+        if request.role is Role.SEARCH:
+            trial = replace(trial, latest=trial.scored, of_best_step={})
         if request.role is Role.SEARCH and trial.version in request.dropped:
             trial = replace(trial, latest={k: v for k, v in trial.latest.items() if k != settings.metric}, costs=[])
         elif settings.metric and trial.id in request.costs:

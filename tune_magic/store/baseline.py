@@ -19,9 +19,11 @@ def comparison(view: RunView, best: TrialRecord | None) -> str | None:
         return f"your own values were pruned at step {baseline.iteration} (trial {baseline.id})"
     if baseline.state is not DONE:
         return f"your own values did not finish (trial {baseline.id}, {baseline.state})"
+    if not settings.objectives.is_feasible(baseline.scored):
+        return f"your own values miss the requirements (trial {baseline.id})"
     own, lowest = settings.objectives.cost(baseline.scored), settings.objectives.cost(best.scored)
     if own is None or lowest is None or not math.isfinite(own):
         return f"your own values gave no finite {settings.metric} (trial {baseline.id})"
     if lowest >= own:
         return "no trial is ahead of your own values"
-    return f"{own - lowest:.3g} ahead of your own values ({baseline.latest[settings.metric]:.4g}, trial {baseline.id})"
+    return f"{own - lowest:.3g} ahead of your own values ({baseline.scored[settings.metric]:.4g}, trial {baseline.id})"

@@ -23,6 +23,12 @@ _ATTENTION = "CASE state WHEN 'RUNNING' THEN 0 WHEN 'FAILED' THEN 1 ELSE 2 END"
 Operator = Literal["<", "<=", "=", "!=", ">=", ">"]
 _Sql = tuple[str, list[Any]]
 
+_SCORED = (
+    f"json_patch(json_extract({SQL_RECORD}, '$.latest'), "
+    f"iif(json_extract({SQL_RECORD}, '$.best_step[2]'), json_extract({SQL_RECORD}, '$.best_step[1]'), '{{}}'))"
+)
+"""`TrialRecord.scored` in SQL."""
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -43,15 +49,16 @@ def _as_stored(text: str) -> str:
     return text.replace("NaN", "null").replace("Infinity", "9e999")
 
 
-def _column(name: str) -> _Sql:
+def _column(view: RunView, name: str) -> _Sql:
     if name in _OWN:
         return _OWN[name], []
     kind, _, key = name.partition(":")
     place = "$.params" if kind == "config" else "$.latest"
+    source = _SCORED if kind != "config" and view.record.spec.settings.by_best_step else f"{SQL_RECORD}, '{place}'"
     # An object is compared by its label.
     value = "iif(type = 'object' AND json_extract(value, '$.\"$\"') = 'object', json_extract(value, '$.of[1]'), value)"
     stored = _as_stored(key).encode(errors="surrogatepass")  # As SQLite reads a surrogate in JSON.
-    return f"(SELECT {value} FROM json_each({SQL_RECORD}, '{place}') WHERE key = CAST(? AS TEXT))", [stored]
+    return f"(SELECT {value} FROM json_each({source}) WHERE key = CAST(? AS TEXT))", [stored]
 
 
 def _where(view: RunView, wanted: Filter) -> _Sql:
@@ -71,7 +78,7 @@ def _where(view: RunView, wanted: Filter) -> _Sql:
         clauses.append(f"(CAST(trial AS TEXT) = ? OR {in_reason} OR EXISTS ({in_config}))")
         values += [_as_stored(word)] * 3
     for comparison in wanted.comparisons:
-        column, bound = _column(comparison.column)
+        column, bound = _column(view, comparison.column)
         clauses.append(f"{column} {comparison.operator} ?")
         values += [*bound, comparison.value]
         if not isinstance(comparison.value, str) and comparison.operator != "!=":  # SQL ranks text above any number.
@@ -89,7 +96,7 @@ def page(view: RunView, wanted: Filter, sort: str | None, descending: bool, offs
     """The ids of one page of trials. With no `sort`, running trials come first, and then failed ones."""
     where, values = _where(view, wanted)
     settings = view.record.spec.settings
-    if sort == f"metric:{settings.metric}":
+    if sort == f"metric:{settings.metric}" and not settings.objectives.have_trade_offs:
         by_cost = f"SELECT trial, cost FROM trials WHERE {where} ORDER BY cost, trial"
         costs = dict(view.tables.query(by_cost, values).fetchall())
         ranked = [trial for trial in view.ranking() if trial in costs]
@@ -98,7 +105,7 @@ def page(view: RunView, wanted: Filter, sort: str | None, descending: bool, offs
         # Scores that do not count follow, and then the trials that have none.
         ids = list(dict.fromkeys([*ranked, *(trial for trial, cost in costs.items() if cost is not None), *costs]))
         return ids[offset:] if size < 0 else ids[offset : offset + size]
-    column, bound = _column(sort) if sort else (_ATTENTION, [])
+    column, bound = _column(view, sort) if sort else (_ATTENTION, [])
     order = f"{column} {'DESC' if descending else 'ASC'} NULLS LAST, trial"
     found = view.tables.query(
         f"SELECT trial FROM trials WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?", [*values, *bound, size, offset]

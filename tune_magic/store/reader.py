@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tune_magic.engine.instructions import LogEntry, Row
-from tune_magic.model import codec, ranking
+from tune_magic.model import codec, front, ranking
 from tune_magic.model.ranking import Score
 from tune_magic.model.run import RunRecord, RunState, explain
 from tune_magic.model.spaces.space import Params, Space
@@ -216,24 +216,47 @@ class RunView:
 
     def _read_cost_at(self, trial: int, step: int) -> float | None:
         settings = self.record.spec.settings
-        for (metrics,) in self.tables.query(
+        found = self.tables.query(
             "SELECT metrics FROM history WHERE run = ? AND trial = ? AND iteration <= ? ORDER BY iteration DESC",
             (self.record.number, trial, step),
-        ):
-            if (row := json.loads(metrics)).get(settings.metric) is not None:
-                cost = settings.objectives.cost(row)
-                return math.inf if cost is None else cost
-        return None
+        )
+        rows = (row for (metrics,) in found if (row := json.loads(metrics)).get(settings.metric) is not None)
+        costs = (math.inf if (cost := settings.objectives.cost(row)) is None else cost for row in rows)
+        return min(costs, default=None) if settings.by_best_step else next(costs, None)
 
     def ranking(self) -> list[int]:
         """The trials whose scores count, best first."""
-        return [score.trial for score in ranking.ranked(self._scores(), self._cost_at)]
+        ranked = (score.trial for score in ranking.ranked(self._scores(), self._cost_at))
+        objectives = self.record.spec.settings.objectives
+        return list(dict.fromkeys([*self.fronts(), *ranked]) if objectives.are_several else ranked)
+
+    def counting_trials(self) -> list[TrialRecord]:
+        return [trial for trial in self.trials() if self.record.validity(trial.version) is Validity.COUNTS]
+
+    def fronts(self) -> dict[int, int]:
+        """The front of each trial that could win, from 1 for the Pareto front, in order."""
+        return front.fronts(self.counting_trials(), self.record.spec.settings.objectives)
+
+    def why_none_is_best(self) -> str | None:
+        """What keeps a run from having a best trial, if that is more than having no score yet."""
+        name, objectives = self.tables.folder.name, self.record.spec.settings.objectives
+        if not objectives.each:
+            return f"{name} has no objective, so no trial is best. Give --max or --min, or see results()."
+        may_miss = objectives.requirements and self.state is not RunState.RUNNING
+        if may_miss and (missed := front.shortfall(self.counting_trials(), objectives)):
+            return missed
+        return front.how_to_choose(name, objectives) if objectives.are_several else None
 
     def best(self) -> TrialRecord | None:
         """The best trial, which is the first of `ranking`. Only the scores that can decide it are read."""
+        objectives = self.record.spec.settings.objectives
+        if objectives.are_several:
+            return None
         unfinished = f"AND state IN ({', '.join(repr(state) for state in TrialState if state is not DONE)})"
         scores = self._scores("AND state = ? ORDER BY cost, trial LIMIT 1", DONE)
         if not scores:
+            if objectives.requirements and front.shortfall(self.counting_trials(), objectives):
+                return None  # A trial that met them at an early step might not have done so at its end.
             scores = self._scores()
         elif self._scores(f"{unfinished} AND cost <= ? AND step >= ? LIMIT 1", scores[0].cost, scores[0].step):
             scores += self._scores("AND state = ? ORDER BY step DESC LIMIT 1", DONE)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tune_magic.model import command_table
-from tune_magic.model.ranking import best_checkpoint
+from tune_magic.model.ranking import scored_checkpoint
 from tune_magic.model.settings import quantities
 from tune_magic.model.trial import TrialRecord
 from tune_magic.store.reader import RunView
@@ -28,7 +28,7 @@ def shortened(text: str, most: int) -> str:
 
 
 def row(trial: TrialRecord, view: RunView, metrics: list[str]) -> TrialRow:
-    params = list(view.values(trial).items())[:MOST_PARAMETERS]
+    params, scored = list(view.values(trial).items())[:MOST_PARAMETERS], trial.scored
     return {
         "id": trial.id,
         "state": str(trial.state),
@@ -37,7 +37,7 @@ def row(trial: TrialRecord, view: RunView, metrics: list[str]) -> TrialRow:
         "version": trial.version,
         "validity": view.record.validity(trial.version).value,
         "config": {name: show(value) for name, value in params},
-        "metrics": {name: show(trial.latest[name]) for name in metrics if name in trial.latest},
+        "metrics": {name: show(scored[name]) for name in metrics if name in scored},
         "error": trial.error and shortened(trial.error.partition("\n\n")[0], 800),
         "workers": [f"Workers: {trial.attempt.workers}", *trial.attempt.workers.causes]
         if trial.attempt.workers
@@ -56,7 +56,7 @@ def detail(view: RunView, index: int) -> TrialDetail | None:
     if not found:
         return None
     (trial,), spec, folder = found, view.record.spec, view.tables.folder
-    best = best_checkpoint(trial.checkpoints, spec.settings)
+    best = scored_checkpoint(trial, trial.checkpoints, spec.settings)
     log = folder.checked_log(view.record.number, index)
     return {
         "row": row(trial, view, list(trial.latest)[:_MOST_IN_DETAIL]),

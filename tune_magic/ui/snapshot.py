@@ -111,7 +111,7 @@ def snapshot(view: RunView, query: Query, chart: Callable[[list[int]], Chart | N
     settings, parameters = run.spec.settings, view.parameter_names()
     # The columns must not come and go with the page, so the best trial and the first five always count.
     steady = [*filter(None, [best]), *view.trials(0, 5)]
-    names = [*filter(None, [settings.metric]), *(name for trial in steady for name in trial.latest)]
+    names = [*settings.objectives.metrics, *(name for trial in steady for name in trial.latest)]
     matching, offset, ids, problem = 0, 0, [], None
     try:
         wanted = read_filter(query.get("text", ""), query.get("states", []), parameters, names)

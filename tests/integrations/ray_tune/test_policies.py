@@ -108,7 +108,7 @@ class Saving(LoggerCallback):
         ({"scheduler": pbt(burn_in_period=9)}, "burn_in_period=9"),
         ({"scheduler": pbt(hyperparam_mutations={"x": lambda: 1 / 0})}, "The mutation of x failed .* ZeroDivision"),
         ({"scheduler": pbt(hyperparam_mutations={"x": {"y": [1]}})}, "no place for x/y"),
-        ({"search": OptunaSearch(metric=["a", "b"], mode=["min", "max"])}, "OptunaSearch has several objectives"),
+        ({"search": OptunaSearch(metric=["a", "b"], mode=["min", "max"])}, r"OptunaSearch has metric=\['a', 'b'\]"),
         ({"search": OptunaSearch(storage=optuna.storages.InMemoryStorage())}, r"OptunaSearch\(storage=…\)"),
         ({"search": OptunaSearch(), "space": {"x": ray.tune.grid_search([1])}}, "cannot search the grid x"),
         ({"search": OptunaSearch(), "space": {"x": ray.tune.randn()}}, "OptunaSearch failed .* does not support"),

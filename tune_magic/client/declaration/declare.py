@@ -111,6 +111,11 @@ class Declaration:
         policies = Policies(options, self._space, self._objects, code, "metric" in options)
         track = destinations(options.get("track", ()), self._variables)
         self._settings = _settings({**options, **policies.settings, "track": track}, self._space, code)
+        if self._settings.by_best_step and not self._settings.rank:
+            self.remarks.append(
+                f"The code keeps its best model on {code.loops.keeps_best}, so a trial's best step gives its score and "
+                "its load(). For its last step, add --rank last."
+            )
         stop = options["stop"] if callable(options.get("stop")) else None
         store, environment = self.folder.path.parent, {**os.environ, **self._variables}
         named = [name for entry in options.get("env", ()) if (name := entry.partition("=")[0]) in environment]
@@ -271,6 +276,8 @@ def _settings(options: Mapping[str, Any], space: Space, code: Code) -> Settings:
     elif given.setdefault("samples", max(first, usual if space.is_random else 1)) < first:
         what = f"{points} points to try first{', after the defaults' * has_defaults}"
         raise DeclarationError(f"There are {what}, and they count as samples. Raise --samples.")
+    is_best = given["rank"] == "best" if "rank" in given else bool(code.loops.keeps_best and "metric" in given)
+    given["by_best_step"] = is_best and not code.loops.has_folds
     given["resources"] = _request(options, code.trainable)
     if callable(given.get("stop")):
         del given["stop"]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from tune_magic.model.results import TIMED
+from tune_magic.model.objectives import TIMED
 from tune_magic.model.settings.quantities import plural
 from tune_magic.model.settings.stopping import Bound, StopRule
 from tune_magic.model.spec import OPEN_ENDED, OWN_SCHEDULER, Settings, Spec
@@ -20,9 +20,10 @@ _RANDOM_AT_FIRST = {"tpe": 10, "gp": 10}
 def likely_mistakes(spec: Spec) -> Iterator[str]:
     settings = spec.settings
     total = settings.samples * spec.space.grid_size
-    if settings.metric and (usual := _usual_mode(settings.metric)) not in (None, settings.mode):
-        end = "lowest" if settings.mode == "min" else "highest"
-        yield f"The trial with the {end} {settings.metric} will count as best. Did you mean --{usual}?"
+    for metric, mode in settings.objectives.each:
+        if (usual := _usual_mode(metric)) not in (None, mode):
+            end = "lowest" if mode == "min" else "highest"
+            yield f"The trial with the {end} {metric} will count as best. Did you mean --{usual}?"
     if settings.samples == OPEN_ENDED:
         return
     if total == 1 and settings.scheduler not in ("fifo", OWN_SCHEDULER):
@@ -41,7 +42,7 @@ def falls(metric: str, settings: Settings) -> bool:
     """Whether a metric falls as a trial gets further. Counters and clocks rise, even where they are minimised."""
     if metric in TIMED or is_counter(metric):
         return False
-    return (settings.mode if metric == settings.metric else _usual_mode(metric)) == "min"
+    return dict(settings.objectives.each).get(metric, _usual_mode(metric)) == "min"
 
 
 def inferred_bounds(rules: Iterable[StopRule], settings: Settings) -> Iterator[str]:

@@ -41,6 +41,7 @@ class Policies:
         self._space, self._code, self._has_goal = space, code, has_goal
         self.settings: dict[str, Any] = {}
         self.objects: dict[str, Any] = {}
+        self._has_several = "other_objectives" in options
         self._take_search(options.get("search", "random"))
         if self.settings["search"] == AUTO and "scheduler" not in options:
             self.settings["scheduler"] = PROMOTION
@@ -86,6 +87,8 @@ class Policies:
                 f"The search {name} has nothing to choose: the space has no distribution, but for grid_search and "
                 "sample_from. Use tune.choice or a range."
             )
+        if name == "cmaes" and self._has_several:
+            raise DeclarationError("The search cmaes takes one objective. For several, use auto, tpe or gp.")
         if name == "cmaes" and kinds == {"choice"}:
             raise DeclarationError("The search cmaes needs ranges of numbers, and the space has only choices. Use tpe.")
 

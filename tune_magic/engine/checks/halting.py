@@ -5,7 +5,7 @@ import re
 from tune_magic.engine.checks.ties import check_ties
 from tune_magic.engine.live_run import LiveRun
 from tune_magic.model.errors import did_you_mean, is_typo, nearest
-from tune_magic.model.results import TIMED
+from tune_magic.model.objectives import TIMED
 from tune_magic.model.trial import DONE, FAILED, UNFINISHED, TrialRecord
 
 FIRST_TRIALS = 5

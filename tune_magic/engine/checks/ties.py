@@ -16,7 +16,7 @@ def check_ties(live: LiveRun) -> None:
     if len(live.trials) < live.run.total or any(live.by_state[state] for state in UNFINISHED):
         return
     done, metric = live.having(DONE), live.settings.metric
-    costs = {live.settings.objectives.cost(trial.scored) for trial in done}
+    costs = {live.settings.objectives.vector(trial.scored) for trial in done}
     is_tie = len(costs) == 1 and None not in costs and not live.by_state[PRUNED]
     names = [name for name in done[0].params if name != SEED] if is_tie else []
     varied = [name for name in names if _differ([t.params.get(name) for t in done])]

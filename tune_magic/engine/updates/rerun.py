@@ -67,6 +67,8 @@ def decide(run: RunRecord | None, given: Spec, changed_files: Sequence[str], new
     data = [*variables, *changed_files, *environment]
     limits = _changed_limits(run, given.settings)
     finished = run.state in (RunState.DONE, RunState.FAILED)
+    if code and run.spec.settings.by_best_step != given.settings.by_best_step and not fixed:
+        fixed = ["the step that gives a trial its score"]
     if update and fixed:
         raise DeclarationError(
             f"--update cannot change {_listed(fixed)}: the run's trials would not be comparable. "

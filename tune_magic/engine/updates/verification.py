@@ -14,6 +14,7 @@ from tune_magic.engine.instructions import HistoryBackup
 from tune_magic.engine.live_run import LiveRun
 from tune_magic.engine.updates import updating
 from tune_magic.model import ranking
+from tune_magic.model.objectives import TIMED, number
 from tune_magic.model.run import Hold
 from tune_magic.model.spaces.space import Space, identity
 from tune_magic.model.trial import DONE, FAILED, KILLED, PENDING, PRUNED, RUNNING, Cause, TrialRecord
@@ -188,6 +189,9 @@ def _conclude(live: LiveRun, trial: TrialRecord) -> None:
 def _compare(live: LiveRun, trial: TrialRecord, old: TrialRecord) -> None:
     run, before, now = live.run, live.settings.objectives.cost(old.scored), trial.updates.repeated_cost
     holds = before is not None and now is not None and math.isclose(before, now, rel_tol=_NOISE, abs_tol=1e-12)
+    others = [name for name in live.settings.objectives.metrics[1:] if name not in TIMED]
+    changed = [name for name in others if trial.iteration == old.iteration and _differs(name, trial, old)]
+    holds &= not changed
     for saved in old.checkpoints:
         live.disk.remove(saved)
         live.changes.deleted.append(saved)
@@ -195,7 +199,7 @@ def _compare(live: LiveRun, trial: TrialRecord, old: TrialRecord) -> None:
     trial.updates.backup = trial.updates.repeated_cost = run.checking = None
     given = "no value" if now is None else f"{now if live.settings.mode == 'min' else -now:.6g}"
     text = f"Trial {trial.id} gave {_score(live, old)} " + ("again" if holds else f"before, and {given}")
-    text += " under the new code"
+    text += "".join(f" with another {name}" for name in changed[:1]) + " under the new code"
     live.log(trial, "notice", text)
     live.touch(trial)
     group = run.versions.group_of(old.version)
@@ -209,6 +213,11 @@ def _compare(live: LiveRun, trial: TrialRecord, old: TrialRecord) -> None:
         live.notice(NOTICE, f"{text}, so the scores of {_named(group)} no longer count. {_REPLACE} {_KEEP}")
         run.versions = run.versions.settled(group, holds)
     live.revalue()
+
+
+def _differs(name: str, trial: TrialRecord, old: TrialRecord) -> bool:
+    now, before = number(trial.scored, name), number(old.scored, name)
+    return now is None or before is None or not math.isclose(before, now, rel_tol=_NOISE, abs_tol=1e-12)
 
 
 def call_off(live: LiveRun) -> None:
@@ -232,7 +241,7 @@ def call_off(live: LiveRun) -> None:
 
 def _score(live: LiveRun, trial: TrialRecord) -> str:
     metric = live.settings.metric or ""
-    return f"{metric}={trial.latest[metric]:.6g}"
+    return f"{metric}={trial.scored[metric]:.6g}"
 
 
 def _named(versions: list[int]) -> str:

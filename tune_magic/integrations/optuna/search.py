@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import optuna
 from optuna import samplers
@@ -15,7 +15,8 @@ from tune_magic.engine.plugin_messages import TrialSummary
 from tune_magic.integrations.optuna import internals
 from tune_magic.integrations.optuna.dimensions import dimension
 from tune_magic.model.digests import seed_from
-from tune_magic.model.ranking import Score, comparable_costs
+from tune_magic.model.objectives import Vector
+from tune_magic.model.ranking import Score, comparable_costs, penalised
 from tune_magic.model.spaces.families import SEED
 from tune_magic.model.spaces.sampling import member_value, middle
 from tune_magic.model.spaces.space import Params, identity
@@ -23,11 +24,23 @@ from tune_magic.model.spec import Spec
 from tune_magic.model.trial import DONE, FAILED, UNFINISHED
 
 _STUDY_NAME = "tune_magic"
-_Outcome = tuple[OptunaState, float, int]
-"""A state, a cost, and the iteration of that cost."""
+_FAR = 10.0
+"""What stands for an infinite margin, which a Gaussian process could not fit."""
+
+
+class _Outcome(NamedTuple):
+    state: OptunaState
+    cost: float = 0
+    iteration: int = 0
+    """The iteration of that cost."""
+    other_costs: Vector = ()
+    constraints: Vector = ()
+    """For each requirement, a number that is above 0 if it is missed."""
+
+
 _Entry = tuple[dict[str, Any], _Outcome]
 """A trial as Optuna sees it: its params and its outcome."""
-_NOTHING: _Entry = {}, (OptunaState.FAIL, 0, 0)
+_NOTHING: _Entry = {}, _Outcome(OptunaState.FAIL)
 """Keeps the place of a trial from which the sampler should learn nothing."""
 
 
@@ -109,7 +122,8 @@ class OptunaSearch:
     def _rebuild(self) -> None:
         """Start an empty study. It is alone in its storage, so a trial's id there is its number."""
         self._storage = optuna.storages.InMemoryStorage()
-        self._study_id = self._storage.create_new_study([StudyDirection.MINIMIZE], _STUDY_NAME)
+        directions = [StudyDirection.MINIMIZE] * max(1, len(self._settings.objectives.each))
+        self._study_id = self._storage.create_new_study(directions, _STUDY_NAME)
         self._study = _StoppableStudy(_STUDY_NAME, self._storage, self._sampler or samplers.RandomSampler())
         internals.forget_study(self._sampler)
         for key, value in self._study_attrs.items():
@@ -119,6 +133,11 @@ class OptunaSearch:
     @property
     def _is_tpe(self) -> bool:
         return self._settings.search == "tpe" or isinstance(self._sampler, samplers.TPESampler)
+
+    @property
+    def _knows_constraints(self) -> bool:
+        known = samplers.GPSampler | samplers.NSGAIISampler | samplers.NSGAIIISampler
+        return self._is_tpe or self._settings.search == "gp" or isinstance(self._sampler, known)
 
     def learn(self, trials: Iterable[TrialSummary], dropped: Collection[int] = ()) -> None:
         """Take in trials that are new or have changed. Their ids have no gaps, and are the study's numbers.
@@ -142,10 +161,14 @@ class OptunaSearch:
             step, value = self._result(trial)
             if is_scaled and value is not None:
                 self._scores[trial.id] = Score(trial.id, trial.state, value, step)
-        for index, value in comparable_costs(self._scores.values()).items():
+        costs = comparable_costs(self._scores.values())
+        if self._settings.require and not self._knows_constraints:
+            outcomes = {index: (changed.get(index) or self._known[index])[1] for index in costs}
+            costs = penalised(costs, {i: sum(max(0, by) for by in each.constraints) for i, each in outcomes.items()})
+        for index, value in costs.items():
             values, outcome = changed.get(index) or self._known[index]
-            if outcome[1] != value:
-                changed[index] = values, (OptunaState.COMPLETE, value, 0)
+            if outcome.cost != value:
+                changed[index] = values, outcome._replace(cost=value)
         self._known |= changed
         if any(index < len(self._in_study) and not self._can_become(index, entry) for index, entry in changed.items()):
             self._study_attrs = self._storage.get_study_system_attrs(self._study_id)
@@ -162,7 +185,7 @@ class OptunaSearch:
                 values, outcome = changed[index]
                 internals.reopen_trial(self._storage, index, values, self._distributions(values))
                 if outcome[0] is not OptunaState.RUNNING:
-                    self._finish(index, *outcome)
+                    self._finish(index, outcome)
                 self._in_study[index] = changed[index]
 
     def _can_become(self, index: int, entry: _Entry) -> bool:
@@ -192,17 +215,27 @@ class OptunaSearch:
         if len(values) < len(self._dimensions) and not self._is_tpe:
             return _NOTHING  # Other samplers model only the hyperparameters that every trial has.
         if trial.state in UNFINISHED and not (trial.costs and self._settings.metric):
-            return values, (OptunaState.RUNNING, 0, 0)
+            return values, _Outcome(OptunaState.RUNNING)
         if self._settings.metric is None:
-            return values, (OptunaState.COMPLETE, 0, 0)
+            return values, _Outcome(OptunaState.COMPLETE)
         values = self._only_reached(values, trial)
         step, reached = self._result(trial)
         if trial.state not in (DONE, FAILED) and trial.latest.get(self._settings.metric or "") is None:
-            return values, (OptunaState.FAIL, 0, 0)
+            return values, _Outcome(OptunaState.FAIL)
+        objectives = self._settings.objectives
+        constraints = tuple(
+            math.copysign(_FAR, by) if math.isinf(by) else by for by in objectives.margins(trial.scored)
+        )
+        if objectives.are_several:
+            vector = objectives.vector(trial.scored) if trial.state is DONE else None
+            if vector is None:  # Optuna takes no intermediate values here. With NaN, TPE goes by how far it got.
+                return values, _Outcome(OptunaState.PRUNED, math.nan, step * (reached is not None), (), constraints)
+            return values, _Outcome(OptunaState.COMPLETE, vector[0], 0, vector[1:], constraints)
         # TPE ranks a trial that stopped early by how far it got. Other samplers would ignore it, so get a value.
         if self._is_tpe and (trial.state is not DONE or reached is None):
-            return values, (OptunaState.PRUNED, *((math.inf, 0) if reached is None else (reached, step)))
-        return values, (OptunaState.COMPLETE, math.inf if reached is None else reached, 0)
+            result = (math.inf, 0) if reached is None else (reached, step)
+            return values, _Outcome(OptunaState.PRUNED, *result, (), constraints)
+        return values, _Outcome(OptunaState.COMPLETE, math.inf if reached is None else reached, 0, (), constraints)
 
     def _distributions(self, names: Iterable[str]) -> dict[str, BaseDistribution]:
         return {name: self._dimensions[name].distribution for name in names}
@@ -214,12 +247,18 @@ class OptunaSearch:
                 state=OptunaState.RUNNING, params=values, distributions=distributions, system_attrs=attrs
             )
         )
-        self._in_study.append((values, (OptunaState.RUNNING, 0, 0)))
+        self._in_study.append((values, _Outcome(OptunaState.RUNNING)))
 
-    def _finish(self, index: int, state: OptunaState, value: float, iteration: int) -> None:
-        if state is OptunaState.PRUNED:
-            self._storage.set_trial_intermediate_value(index, iteration, value)
-        self._study.tell(index, value if state is OptunaState.COMPLETE else None, state)
+    def _finish(self, index: int, outcome: _Outcome) -> None:
+        if outcome.state is OptunaState.PRUNED:
+            self._storage.set_trial_intermediate_value(index, outcome.iteration, outcome.cost)
+        holder = optuna.trial.create_trial(state=OptunaState.RUNNING)
+        for place, value in enumerate(outcome.constraints if self._knows_constraints else ()):
+            holder.set_constraint(f"requirement {place}", value)
+        for key, value in holder.system_attrs.items():
+            self._storage.set_trial_system_attr(index, key, value)
+        costs = [outcome.cost, *outcome.other_costs] if outcome.state is OptunaState.COMPLETE else None
+        self._study.tell(index, costs, outcome.state)
         self._keep_attrs(index)
 
     def _keep_attrs(self, index: int) -> None:
@@ -242,13 +281,13 @@ class OptunaSearch:
                 {name: self._dimensions[name].distribution.to_external_repr(0) for name in sorted(self._grid)}
             )
         asked = self._study.ask(self._distributions(self._dimensions))
-        self._in_study.append((asked.params, (OptunaState.RUNNING, 0, 0)))
+        self._in_study.append((asked.params, _Outcome(OptunaState.RUNNING)))
         self._keep_attrs(trial_id)
         return {n: self._dimensions[n].from_optuna(value) for n, value in asked.params.items() if n not in self._grid}
 
     def _centred(self, sampler: samplers.CmaEsSampler) -> samplers.BaseSampler:
         """CMA-ES learns only from its own draws. So it begins again at a trial of the user's that takes the lead."""
-        complete = {i: value for i, (_, (state, value, _)) in self._known.items() if state is OptunaState.COMPLETE}
+        complete = {i: value for i, (_, (state, value, *_)) in self._known.items() if state is OptunaState.COMPLETE}
         best = min(complete, key=lambda index: (complete[index], index), default=None)
         if best is not None and best in self._from_user and best != self._centre and complete[best] < math.inf:
             self._centre, self._trial_attrs = best, {}

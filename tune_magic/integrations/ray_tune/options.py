@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tune_magic.model.errors import DeclarationError
-from tune_magic.model.settings.options import OPTIONS
+from tune_magic.model.settings.options import OPTIONS, objectives_in, with_objectives
 
 UNNAMED_METRIC = "_metric"
 """What Ray Tune calls a number that is returned or yielded on its own."""
@@ -26,13 +26,18 @@ class Options(dict[str, Any]):
         self[name] = min(limit, self.get(name, limit))
 
     @property
-    def objective(self) -> tuple[str | None, str | None]:
-        return self.get("metric"), self.get("mode")
+    def objective(self) -> tuple[Any, Any]:
+        """The metric and the mode as Ray's objects take them: lists, if there are several."""
+        if "other_objectives" not in self:
+            return self.get("metric"), self.get("mode")
+        each = objectives_in(self).each
+        return [objective.metric for objective in each], [objective.mode for objective in each]
 
     def adopt_objective(self, metric: Any, mode: Any, owner: str) -> None:
         """Take the metric and mode of one of Ray's objects, which must agree with the run's."""
-        if isinstance(metric, list) or isinstance(mode, list):
-            raise DeclarationError(f"{owner} has several objectives, and a run has one. Give it one metric and mode.")
+        if isinstance(metric, list) and isinstance(mode, list) and self.objective == (None, None):
+            self.update(with_objectives({"metric": metric, "mode": mode}))
+        metric, mode = (given[0] if isinstance(given, list) and len(given) == 1 else given for given in (metric, mode))
         for name, theirs, ours in zip(("metric", "mode"), (metric, mode), self.objective, strict=True):
             if theirs and ours and theirs != ours:
                 raise DeclarationError(f"{owner} has {name}={theirs!r}, but the run's is {ours!r}. Leave one out.")

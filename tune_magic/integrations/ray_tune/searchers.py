@@ -26,13 +26,17 @@ _PROBES, _PROBE_SECONDS = 64, 5.0
 
 
 class RaySearcher(AdaptedSearcher):
+    several: tuple[list[str], list[str]] | None = None
+    """The metrics and their modes, if the run has several objectives."""
+
     def __init__(self, searcher: Any, names: list[str]) -> None:
         self.searcher, self.names = searcher, names
         self.awaited: set[int] = set()
         self.finished = False
 
     def setup(self) -> None:
-        took_ours = _offer_space(self.searcher, self.metric, self.mode, self.space)
+        metric, mode = self.several or (self.metric, self.mode)
+        took_ours = _offer_space(self.searcher, metric, mode, self.space)
         # A replacement for a repeat could lie outside a space that the searcher was made with.
         self.may_repeat = not took_ours or _repeats_on_purpose(self.searcher)
         self.last_rungs: dict[int, int] = {}
@@ -62,7 +66,12 @@ class RaySearcher(AdaptedSearcher):
 
     def on_trial_end(self, trial: TrialInfo) -> None:
         last_rung = self.last_rungs.pop(trial.id, None)
-        if (values := self.replaced.pop(trial.id, None)) and trial.value is not None and trial.state != "FAILED":
+        if (
+            (values := self.replaced.pop(trial.id, None))
+            and trial.value is not None
+            and trial.state != "FAILED"
+            and not self.several
+        ):
             with suppress(NotImplementedError, ValueError):  # It may not know a copy of an option for its own.
                 self.searcher.add_evaluated_point(values, trial.value)
         if trial.id not in self.awaited:
@@ -78,7 +87,7 @@ class RaySearcher(AdaptedSearcher):
             self.searcher.on_trial_complete(name, result=result)
 
 
-def _offer_space(searcher: Any, metric: str | None, mode: str | None, space: Mapping[str, Distribution]) -> bool:
+def _offer_space(searcher: Any, metric: Any, mode: Any, space: Mapping[str, Distribution]) -> bool:
     """Give the searcher the objective and the space. Returns False if it keeps a space that it was made with."""
     config: Any = {}
     for name, distribution in space.items():
@@ -165,7 +174,7 @@ def translate(options: Options, space: Any, is_cell: bool) -> Any:
     if not isinstance(searcher, rays.Searcher):
         return space
     label = type(searcher).__name__
-    _check(searcher)
+    _check(searcher, has_several := "other_objectives" in options)
     built, objects = build_space(space)
     if built.grid:
         raise DeclarationError(f"{label} cannot search the grid {built.grid[0].name}. Make that a tune.choice.")
@@ -181,10 +190,12 @@ def translate(options: Options, space: Any, is_cell: bool) -> Any:
     for name in added:
         space = spaces.with_entry(space, name, lambda held: CONSTRUCTORS["sample_from"](_Otherwise(held)))
     options["search"] = type(label, (RaySearcher,), {"__module__": "__main__"})(searcher, known + added)
+    if has_several:
+        options["search"].several = options.objective
     return space
 
 
-def _check(searcher: Any) -> None:
+def _check(searcher: Any, has_several: bool) -> None:
     while isinstance(searcher, rays.Searcher):
         kinds = [kind.__name__ for kind in type(searcher).__mro__]
         if "TuneBOHB" in kinds:
@@ -193,6 +204,9 @@ def _check(searcher: Any) -> None:
             raise DeclarationError(
                 "OptunaSearch(storage=…) is not supported, as a run resumes from its own folder alone. Leave it out."
             )
+        takes_several = "OptunaSearch" in kinds or isinstance(searcher.metric, list)
+        if has_several and not (takes_several or type(searcher) is rays.ConcurrencyLimiter):
+            raise DeclarationError(f"{kinds[0]} takes one objective. For several, use OptunaSearch, or --search tpe.")
         searcher = getattr(searcher, "searcher", None)
 
 

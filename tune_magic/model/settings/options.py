@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tune_magic.model.errors import DeclarationError, did_you_mean
-from tune_magic.model.objectives import Objective
+from tune_magic.model.objectives import Objective, Objectives
 from tune_magic.model.settings import limits, quantities, stopping, tracking
 from tune_magic.model.settings.resources import to_request
 
@@ -263,6 +263,11 @@ def with_objectives(options: Mapping[str, Any], given: Sequence[Objective] = ())
     if twice := [name for name, count in Counter(objective.metric for objective in each).items() if count > 1]:
         raise DeclarationError(f"{twice[0]} is given twice as an objective.")
     return rest | each[0]._asdict() | ({"other_objectives": tuple(each[1:])} if each[1:] else {})
+
+
+def objectives_in(options: Mapping[str, Any]) -> Objectives:
+    first = [Objective(options["metric"], options.get("mode", "min"))] if "metric" in options else []
+    return Objectives((*first, *options.get("other_objectives", ())), options.get("require", ()) if first else ())
 
 
 _KEYWORD_HINTS = {

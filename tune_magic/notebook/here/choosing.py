@@ -45,6 +45,8 @@ def select(declaration: Declaration, wanted: str | int) -> Selection:
         run = view.record
         if wanted == "best" and run.spec.settings.metric is None:
             raise DeclarationError(f"{name} has no objective, so no trial is best. Write --here 3 or --here defaults.")
+        if wanted == "best" and not view.best() and (why := view.why_none_is_best()):
+            raise DeclarationError(f"{why} To run one trial here, give its number, as in --here 3.")
         if isinstance(wanted, int) and not view.trials(wanted, 1):
             raise DeclarationError(f"There is no trial {wanted}: {name} has trials 0 to {len(view.trials()) - 1}.")
         record = view.trials(wanted, 1)[0] if isinstance(wanted, int) else view.best() if wanted == "best" else None

@@ -88,7 +88,31 @@ class RunningLoop:
             del self.frame
 
 
-class LoopHooks:
+class VariableHooks:
+    """What the code calls as it sets a metric's variable."""
+
+    def assigned(self, value: Any) -> Any:
+        """Called with the metric's variable, each time that it is set."""
+        return value
+
+    def collected(self, items: Any, value: Any) -> Any:
+        """Called as `value` is about to be appended to the list whose mean is the metric."""
+        return value
+
+    def begin_terms(self) -> None:
+        """Called before the loop of a `RunningMean`."""
+
+    def weighed(self, factor: Any, power: int) -> Any:
+        """Called with each factor of the next term's weight."""
+        return factor
+
+    def add_term(self, value: Any) -> None: ...
+
+    def note_reset(self) -> None:
+        """Called as the metric's sum is set back to 0."""
+
+
+class LoopHooks(VariableHooks):
     current: ClassVar["LoopHooks | None"] = None
     """Those that a library's fit calls."""
 
@@ -141,28 +165,16 @@ class LoopHooks:
         """Called as a loop is entered with no steps left. With no passes, it would leave an untrained model."""
         raise AtLimit
 
-    def assigned(self, value: Any) -> Any:
-        """Called with the metric's variable, each time that it is set."""
-        return value
-
-    def collected(self, items: Any, value: Any) -> Any:
-        """Called as `value` is about to be appended to the list whose mean is the metric."""
-        return value
-
-    def begin_terms(self) -> None:
-        """Called before the loop of a `RunningMean`."""
-
-    def weighed(self, factor: Any, power: int) -> Any:
-        """Called with each factor of the next term's weight."""
-        return factor
-
-    def add_term(self, value: Any) -> None: ...
-
     def note_save(self) -> None:
-        """Called as the code keeps weights that it will go back to."""
+        """Called as the code keeps weights that give the trial its score."""
 
-    def note_reset(self) -> None:
-        """Called as the metric's sum is set back to 0."""
+    def other(self, number: int) -> VariableHooks:
+        """The hooks of one of the plan's `others`."""
+        return VariableHooks()
+
+    def other_values(self) -> dict[str, Any]:
+        """The present values of the plan's `others`."""
+        return {}
 
     # What a subclass overrides for a library's fit.
 

@@ -6,6 +6,8 @@ does a copy of any `return`.
 
 import ast
 import copy
+from collections.abc import Callable
+from functools import partial
 from types import CodeType
 from typing import Any
 
@@ -18,13 +20,20 @@ HOOKS_VARIABLE = "__tune_loops__"
 
 def files_of(plan: LoopPlan) -> set[str]:
     loops = (loop["place"] for loop in plan["loops"] if loop["role"] != "fit")
-    return {place["file"] for place in (*plan["assignments"], *plan["saves"], *loops)}
+    files = {place["file"] for place in (*plan["assignments"], *plan["saves"], *loops)}
+    return files.union(*map(files_of, plan.get("others", ())))
+
+
+def _instrument(tree: ast.Module, file: str, plan: LoopPlan) -> ast.Module:
+    for number, other in enumerate(plan.get("others", ())):
+        tree = _Instrumenter(file, other, partial(_hook, other=number)).visit(tree)
+    result: ast.Module = _Instrumenter(file, plan, _hook).visit(tree)
+    return ast.fix_missing_locations(result)
 
 
 def instrumented(tree: ast.Module, file: str, plan: LoopPlan) -> ast.Module:
     """A copy of the tree of `file`, with the calls."""
-    result: ast.Module = _Instrumenter(file, plan).visit(copy.deepcopy(tree))
-    return ast.fix_missing_locations(result)
+    return _instrument(copy.deepcopy(tree), file, plan)
 
 
 def compile_instrumented(tree: ast.Module, file: str, plan: LoopPlan, filename: str) -> CodeType:
@@ -37,7 +46,7 @@ def compile_instrumented(tree: ast.Module, file: str, plan: LoopPlan, filename: 
     plain = compiled(tree)
     if file not in files_of(plan):
         return plain
-    note_originals(code := compiled(ast.fix_missing_locations(_Instrumenter(file, plan).visit(tree))), plain)
+    note_originals(code := compiled(_instrument(tree, file, plan)), plain)
     return code
 
 
@@ -53,8 +62,10 @@ def calls_hooks(code: CodeType) -> bool:
     return any(HOOKS_VARIABLE in inner.co_names for inner in bytecode.nested(code))
 
 
-def _hook(name: str, *arguments: ast.expr) -> ast.Call:
-    return ast.Call(ast.Attribute(ast.Name(HOOKS_VARIABLE, ast.Load()), name, ast.Load()), [*arguments], [])
+def _hook(name: str, *arguments: ast.expr, other: int | None = None) -> ast.Call:
+    """A call of a hook, or with `other` of one of that further variable's."""
+    owner = ast.Name(HOOKS_VARIABLE, ast.Load()) if other is None else _hook("other", ast.Constant(other))
+    return ast.Call(ast.Attribute(owner, name, ast.Load()), [*arguments], [])
 
 
 def _on_first_line(node: Any, of: ast.stmt) -> Any:
@@ -82,17 +93,20 @@ class _Returns(ast.NodeTransformer):
 class _Weights(ast.NodeTransformer):
     """Passes on the weights of a running mean's term as they are computed, since computing one may have an effect."""
 
-    def __init__(self, powers: dict[ast.expr, int]) -> None:
-        self._powers = powers
+    def __init__(self, powers: dict[ast.expr, int], hook: Callable[..., ast.Call]) -> None:
+        self._powers, self._hook = powers, hook
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.expr) and node in self._powers:
-            return ast.copy_location(_hook("weighed", node, ast.Constant(self._powers[node])), node)
+            return ast.copy_location(self._hook("weighed", node, ast.Constant(self._powers[node])), node)
         return self.generic_visit(node)
 
 
 class _Instrumenter(ast.NodeTransformer):
-    def __init__(self, file: str, plan: LoopPlan) -> None:
+    def __init__(self, file: str, plan: LoopPlan, hook: Callable[..., ast.Call]) -> None:
+        """`hook` makes the calls that concern the plan's variable."""
+        self._hook = hook
+
         def key(place: SourcePlace) -> tuple[int, int] | None:
             return (place["line"], place["column"]) if place["file"] == file else None
 
@@ -102,8 +116,8 @@ class _Instrumenter(ast.NodeTransformer):
         self._before: dict[Any, ast.expr] = {}
         self._after: dict[Any, ast.expr] = {key(place): _hook("note_save") for place in plan["saves"]}
         if mean := plan["running_mean"]:
-            self._before[key(mean["loop"])] = _hook("begin_terms")
-            self._after[key(mean["statement"])] = _hook("add_term", ast.parse(mean["value"], mode="eval").body)
+            self._before[key(mean["loop"])] = self._hook("begin_terms")
+            self._after[key(mean["statement"])] = self._hook("add_term", ast.parse(mean["value"], mode="eval").body)
         self._terms: dict[Any, int] = {key(mean["statement"]): mean["term"]} if mean else {}
 
     def visit(self, node: ast.AST) -> Any:
@@ -112,7 +126,7 @@ class _Instrumenter(ast.NodeTransformer):
         if place in self._terms:
             factors = factors_of(node)
             del factors[self._terms[place]]
-            _Weights(dict(factors)).visit(node)
+            _Weights(dict(factors), hook=self._hook).visit(node)
         if not isinstance(node, ast.stmt) or (place not in self._before and place not in self._after):
             return visited
         before, after = ([ast.Expr(calls[place])] if place in calls else [] for calls in (self._before, self._after))
@@ -129,7 +143,7 @@ class _Instrumenter(ast.NodeTransformer):
         reads = [ast.parse(ast.unparse(part), mode="eval").body for part in found]
         for node in (node for read in reads for node in ast.walk(read)):
             _on_first_line(node, statement)
-        return [_on_first_line(ast.Expr(_hook("assigned", read)), statement) for read in reads]
+        return [_on_first_line(ast.Expr(self._hook("assigned", read)), statement) for read in reads]
 
     def _is_metric(self, target: ast.expr) -> bool:
         is_single = isinstance(target, ast.Name | ast.Attribute | ast.Subscript)
@@ -137,7 +151,7 @@ class _Instrumenter(ast.NodeTransformer):
 
     def visit_Assign(self, node: ast.Assign) -> list[ast.AST]:
         if any((target.lineno, target.col_offset) in self._resets for target in node.targets):
-            return [node, _on_first_line(ast.Expr(_hook("note_reset")), node)]
+            return [node, _on_first_line(ast.Expr(self._hook("note_reset")), node)]
         return [self.generic_visit(node), *self._notes(node, *node.targets)]
 
     def visit_AugAssign(self, node: ast.AugAssign | ast.AnnAssign) -> list[ast.AST]:
@@ -149,7 +163,11 @@ class _Instrumenter(ast.NodeTransformer):
         self.generic_visit(node)
         match node:
             case ast.Call(ast.Attribute(items, "append"), [item]) if (node.lineno, node.col_offset) in self._targets:
-                call = _hook("collected", items, item) if self._plan["averages_list"] else _hook("assigned", item)
+                call = (
+                    self._hook("collected", items, item)
+                    if self._plan["averages_list"]
+                    else self._hook("assigned", item)
+                )
                 node.args = [ast.copy_location(call, item)]
         return node
 
@@ -157,18 +175,18 @@ class _Instrumenter(ast.NodeTransformer):
         self.generic_visit(node)
         is_read = isinstance(node.ctx, ast.Load) and getattr(node.slice, "value", None) == self._plan["metric"]
         is_named = is_read and (node.lineno, node.col_offset) in self._targets and self._plan["reads_entry"]
-        return ast.copy_location(_hook("assigned", node), node) if is_named else node
+        return ast.copy_location(self._hook("assigned", node), node) if is_named else node
 
     def visit_Dict(self, node: ast.Dict) -> ast.AST:
         self.generic_visit(node)
         for at, key in enumerate(node.keys):
             if isinstance(key, ast.Constant) and (key.lineno, key.col_offset) in self._targets:
-                node.values[at] = ast.copy_location(_hook("assigned", node.values[at]), node.values[at])
+                node.values[at] = ast.copy_location(self._hook("assigned", node.values[at]), node.values[at])
         return node
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.AST:
         self.generic_visit(node)
-        return ast.copy_location(_hook("assigned", node), node) if self._is_metric(node.target) else node
+        return ast.copy_location(self._hook("assigned", node), node) if self._is_metric(node.target) else node
 
     def visit_For(self, node: ast.For | ast.While) -> ast.AST | list[ast.AST]:
         self.generic_visit(node)

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Sequence
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from tune_magic.program.loops import liveness
 from tune_magic.program.syntax_trees import Parents, name_nodes, statements_before
@@ -103,6 +103,8 @@ class LoopPlan(TypedDict):
     reads_after_steps: bool
     reads_at_end: bool
     """Whether the variable is read when the code ends. That value then counts in the last row."""
+    others: NotRequired[list["LoopPlan"]]
+    """For each further objective or requirement that is a variable, a plan with no loops."""
 
 
 def plan_of(loops: Sequence[PlannedLoop] = ()) -> LoopPlan:

@@ -12,6 +12,7 @@ from tune_magic.model.milestones import milestone_after
 from tune_magic.model.spec import Spec
 from tune_magic.model.trial import DONE, FAILED, PRUNED
 from tune_magic.search.auto.encoding import Array, Cube, Ids
+from tune_magic.search.auto.scalarising import scalarised
 
 _GROWTH = 3
 _LAST_TO_FIRST = 27
@@ -40,6 +41,10 @@ class LearningCurves:
         self.features = self.cube.features(self.points)
         self.costs = np.empty((0, len(self.rungs)))
         """Infinite for NaN and for a failure, and NaN where the trial has not got that far."""
+        self._results = np.empty((0, len(self.rungs), max(1, len(self._spec.settings.objectives.each))))
+        """The cost of each objective, from which `costs` is made."""
+        self.margins = np.empty(0)
+        """How far each trial is beyond the requirement that it misses most. NaN if that is not known."""
         self.has_score, self.is_pruned = np.empty(0, bool), np.empty(0, bool)
         self._changed = set(self.trials)
 
@@ -81,40 +86,54 @@ class LearningCurves:
 
     def _is_tied(self, iteration: int) -> bool:
         """Whether the first trials nearly all have one cost there, as those that have not begun to learn do."""
-        first = (dict(self.trials[index].costs) for index in range(min(len(self.trials), 2 * _ENOUGH_TO_TIE)))
+        trials = (self.trials[index] for index in range(min(len(self.trials), 2 * _ENOUGH_TO_TIE)))
+        first = (dict(zip(dict(t.costs), t.trade_offs, strict=True) if t.trade_offs else t.costs) for t in trials)
         costs = [found for curve in first if (found := curve.get(iteration)) is not None]
         return len(costs) >= _ENOUGH_TO_TIE and max(Counter(costs).values()) > 0.8 * len(costs)
 
     def _update(self) -> None:
         if added := len(self.trials) - len(self.points):
-            self.points, self.features, self.costs = (
-                np.pad(each, ((0, added), (0, 0))) for each in (self.points, self.features, self.costs)
-            )
+            self.points, self.features = (np.pad(each, ((0, added), (0, 0))) for each in (self.points, self.features))
+            self.margins = np.pad(self.margins, (0, added))
+            self._results = np.pad(self._results, ((0, added), (0, 0), (0, 0)))
             self.has_score, self.is_pruned = np.pad(self.has_score, (0, added)), np.pad(self.is_pruned, (0, added))
         for index in self._changed:
             trial = self.trials[index]
             used = self.space.visible(trial.params, trial.reached) if trial.iteration else trial.params
             self.points[index] = self.cube.point_of(used)
-            self.costs[index] = self._costs_of(trial)
+            self._results[index] = self._results_of(trial)
+            self.margins[index] = self._margin_of(trial)
             has_score = trial.costs and trial.costs[-1][1] is not None and trial.version not in self._dropped
             self.has_score[index], self.is_pruned[index] = bool(has_score), trial.state is PRUNED
         changed = list(self._changed)
         self.features[changed] = self.cube.features(self.points[changed])
         self._changed = set()
+        self.costs = self._results[:, :, 0]
+        if self._results.shape[2] > 1 and (is_known := ~np.isnan(self.costs)).any():
+            generator = np.random.default_rng(self._spec.settings.seed_for(int(is_known.sum()), "<weights>"))
+            self.costs = self.costs.copy()
+            self.costs[is_known] = scalarised(self._results[is_known], generator)
 
-    def _costs_of(self, trial: TrialSummary) -> Array:
-        costs = np.full(len(self.rungs), np.nan)
+    def _margin_of(self, trial: TrialSummary) -> float:
+        margins = self._spec.settings.objectives.margins(trial.scored)
+        is_known = margins and trial.version not in self._dropped and (trial.costs or trial.state is DONE)
+        return max(margins) if is_known else math.nan
+
+    def _results_of(self, trial: TrialSummary) -> Array:
+        results, objectives = np.full(self._results.shape[1:], np.nan), self._spec.settings.objectives
         if trial.version in self._dropped:
-            return costs
+            return results
         for level, rung in enumerate(self.rungs[:-1]):
-            found = next((found for at, found in trial.costs if at >= rung), math.nan)
-            costs[level] = math.inf if found is None else found
+            if (place := bisect.bisect_left(trial.costs, rung, key=lambda result: result[0])) < len(trial.costs):
+                found = trial.trade_offs[place][:-1] if trial.trade_offs else trial.costs[place][1]
+                results[level] = math.inf if found is None else found
+        is_missing = np.isnan(results[:, 0])
         if trial.state is DONE:
-            last = self._spec.settings.objectives.cost(trial.scored)
-            costs = np.where(np.isnan(costs), math.inf if last is None else last, costs)
+            last = objectives.vector(trial.scored)
+            results[is_missing] = math.inf if last is None else last
         elif trial.state is FAILED:
-            costs[np.isnan(costs).argmax()] = math.inf
-        return costs
+            results[is_missing.argmax()] = math.inf
+        return results
 
     @property
     def levels(self) -> Ids:

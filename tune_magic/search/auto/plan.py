@@ -119,7 +119,8 @@ class RungPlan:
     def next(self) -> tuple[int | None, Ids]:
         """The rung to bring a trial to, and the trials to choose from. At rung 0, the trial is a new one."""
         outlook, curves, levels, top = self._outlook, self._curves, self._levels, len(self._curves.rungs) - 1
-        has_finalist = bool(top in self._goals.values() or np.isfinite(curves.costs[:, top]).any())
+        can_win = np.isfinite(curves.costs[:, top]) & ~(curves.margins > 0)
+        has_finalist = bool(top in self._goals.values() or can_win.any())
         free = self._in_time(np.flatnonzero(self._is_promotable & (levels >= 0) & (levels < top)), has_finalist)
         if outlook.time_budget and outlook.can_sample and not outlook.step_budget:
             # The first configs may be unusually slow, so their pace must not end the search.

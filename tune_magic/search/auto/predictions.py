@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tune_magic.model.objectives import is_hopeless
 from tune_magic.model.spaces.space import Params
 from tune_magic.search.auto.curves import LearningCurves
 from tune_magic.search.auto.encoding import Array, Ids
+from tune_magic.search.auto.feasibility import Feasibility
 from tune_magic.search.auto.surrogate import Inputs, Surrogate, normal_scores
 
 _MOST_POINTS = 110
@@ -53,6 +55,12 @@ class Predictions:
             self._surrogate.learn(self._seen, scores, rounds=6)
             memory |= {"learnt at": count, "parameters": self._surrogate.parameters}
         self._surrogate.observe(self._seen, scores)
+        has_margins = not np.isnan(curves.margins).all()
+        self._feasibility = Feasibility(curves, self._progress, memory) if has_margins else None
+
+    def _log_feasibility(self, features: Array, trials: Ids) -> Array:
+        inputs = Inputs(features, np.ones(len(trials)), trials)
+        return self._feasibility.log_chance(inputs) if self._feasibility else np.zeros(len(trials))
 
     def _predict(self, inputs: Inputs) -> tuple[Array, Array]:
         """The mean and the deviation, with a penalty for lying near a trial that began well and then diverged."""
@@ -66,6 +74,9 @@ class Predictions:
     def most_promising(self, trials: Ids) -> int:
         """The trial that might end best. Doubt counts in its favour, so that a slow starter has a chance."""
         curves = self._curves
+        if self._feasibility:
+            has_hope = np.array([not is_hopeless(curves.trials[index].trade_offs) for index in trials.tolist()])
+            trials = trials[has_hope] if has_hope.any() else trials
         last = curves.costs[trials, curves.levels[trials]]
         trials = trials[np.argsort(last, kind="stable")[:_MOST_CANDIDATES]]
         is_sound = ~np.isnan(self._costs[trials, curves.levels[trials]])
@@ -75,7 +86,8 @@ class Predictions:
             self._observe_too(unseen)
         trials = trials[np.isin(trials, [*self._seen.trial, *unseen])]
         mean, deviation = self._predict(self._inputs(trials, -1))
-        return int(trials[np.argmin(mean - _OPTIMISM * deviation)])
+        feasibility = self._log_feasibility(curves.features[trials], trials)
+        return int(trials[np.argmin(mean - _OPTIMISM * deviation - feasibility)])
 
     def _observe_too(self, trials: Ids) -> None:
         """Add the last results of trials that were left out."""
@@ -98,6 +110,7 @@ class Predictions:
         counts = (~np.isnan(self._costs)).sum(axis=0)
         level, tried = int(max(np.flatnonzero(counts >= _ENOUGH_AT_A_RUNG), default=0)), np.unique(self._seen.trial)
         means, _ = self._predict(self._inputs(tried, level))
+        means = np.where(curves.margins[tried] > 0, means.max(), means)  # What is infeasible is no mark to beat.
         if len(running):  # Each is taken to end as predicted, so that parallel trials differ.
             expected, _ = surrogate.predict(inputs := self._inputs(running, level))
             self._add(inputs, expected)
@@ -109,7 +122,8 @@ class Predictions:
             spread = _EXPLORATION * deviation
             # The softplus is close to the expected improvement, and needs no normal distribution function.
             gain = spread * np.logaddexp(0, 1.7 * (means.min() - mean) / spread)
-            gain = np.log(gain + 1e-300) + log_weight(features) if log_weight else gain
+            gain = np.log(gain + 1e-300) + self._log_feasibility(features, unknown.trial)
+            gain += log_weight(features) if log_weight else 0
             return points[np.argsort(-gain, kind="stable")[:_KEPT]]
 
         def near(points: Array, distance: float) -> Array:

@@ -59,7 +59,7 @@ def parallel(view: RunView, wanted: Sequence[int]) -> Parallel:
             "trial": trial.id,
             "state": str(trial.state),
             "values": [place(params[axis["name"]]) if axis["name"] in params else None for axis, place in placed]
-            + ([finite(trial.latest.get(metric))] if metric else []),
+            + ([finite(trial.scored.get(metric))] if metric else []),
         }
         for trial, params in zip(trials, all_params, strict=True)
     ]

@@ -41,5 +41,7 @@ def _run_whole(session: Session, cell: CompiledCell, loops: TrialLoops) -> None:
     except SystemExit as request:
         if request.code:
             raise
-    if session.function and (row := loops.metric.row()) and not row.keys() & session.row.keys():
+    row = {} if (own := loops.metric.row()).keys() & session.row.keys() else own
+    row |= {name: value for name, value in loops.other_values().items() if row or session.row.get(name) != value}
+    if session.function and row:
         session.function.report_returned(row)

@@ -116,7 +116,7 @@ class Session:
                     self.on_abandon()
                 raise TrialEnded
             if isinstance(self.reports, FunctionReports):
-                self.reports.report(row, checkpoint)
+                self.reports.report(self.loops.other_values() | row, checkpoint)
             elif checkpoint is not None:
                 raise TuneError("Leave checkpoint= out here: tune.steps() and Trainable save their own checkpoints.")
             else:

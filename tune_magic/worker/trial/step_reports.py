@@ -3,7 +3,6 @@
 The set-up's reports go into the first row, and those after the loop into the last.
 """
 
-import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 from tune_magic.checkpoints.snapshots import Packer, StepSnapshot
 from tune_magic.engine import events as ev
 from tune_magic.engine.events import Outcome
+from tune_magic.model.objectives import Vector
 from tune_magic.model.trial import Metrics
 from tune_magic.worker.trial import metrics
 from tune_magic.worker.trial.combining import Combining, ReportedValues, overlaid
@@ -55,7 +55,7 @@ class StepReports(_MergingReports):
     def __init__(self, session: "Session", pack: Packer | None = None) -> None:
         super().__init__(session, Combining(session.orders.settings.metric), {})
         self.pack = pack
-        self._lowest_cost = math.inf
+        self._lowest_cost: Vector | None = None
         """The objective of this attempt's best step. An earlier attempt stored its own before its last checkpoint."""
         self._copies, self._copying_seconds = 0, 0.0
         self.defer_best: Callable[[int, Metrics], None] | None = None
@@ -120,8 +120,8 @@ class StepReports(_MergingReports):
     def _record_and_save(self, row: Metrics, must_save: bool) -> None:
         session = self._session
         iteration, frequency = session.iteration + 1, session.orders.settings.checkpoint_freq
-        cost, is_best = session.orders.settings.objectives.cost(row), False
-        if cost is not None and cost < self._lowest_cost:
+        cost, is_best = session.orders.settings.objectives.step_order(row), False
+        if cost is not None and (self._lowest_cost is None or cost < self._lowest_cost):
             self._lowest_cost, is_best = cost, True
             if self.defer_best:
                 self.defer_best(iteration, row)
@@ -132,11 +132,11 @@ class StepReports(_MergingReports):
                     session.checkpoints.drop_held()
                 session.record(row, snapshot)
             return
+        is_cheap = self._copies < _FREE_COPIES or self._copying_seconds < session.seconds / 2
         if (
             is_best
-            and frequency is None
             and not self.defer_best
-            and (self._copies < _FREE_COPIES or self._copying_seconds < session.seconds / 2)
+            and (session.orders.settings.by_best_step or (frequency is None and is_cheap))
         ):
             began = time.perf_counter()
             with suppress(MemoryError):  # Nobody asked for this copy. `load("best")` says that it is missing.

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Sequence
 
-from tune_magic.client.declaration.loops import fit_calls, kinds, means, scoring
+from tune_magic.client.declaration.loops import early_stopping, fit_calls, kinds, means, scoring
 from tune_magic.client.declaration.loops.fit_calls import FitCall
 from tune_magic.client.declaration.loops.metric_variable import Assignments
 from tune_magic.client.declaration.loops.step_loops import StepLoops, facts_at
@@ -84,6 +84,8 @@ def plan_fits(
             found.explanation += " A finished trial's score is its mean over those runs."
         elif is_repeated or len(calls) > 1:
             found.explanation += " The last fit that has it counts."
+        elif not (best or is_own) and (callback := early_stopping.best_checkpoint_callback(calls, trace)):
+            found.keeps_best = trace.code.place_of(callback)
     return found
 
 

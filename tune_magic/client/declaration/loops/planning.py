@@ -11,10 +11,12 @@ from dataclasses import replace
 
 from tune_magic.client.declaration.loops import (
     counts,
+    early_stopping,
     fit_calls,
     fit_planning,
     kinds,
     metric_variable,
+    other_metrics,
     scoring,
     steps_calls,
 )
@@ -23,7 +25,7 @@ from tune_magic.client.declaration.loops.metric_variable import Assignments
 from tune_magic.client.declaration.loops.step_loops import StepLoops, facts_at
 from tune_magic.client.declaration.loops.trace import LoopUse, NodeUse, Trace
 from tune_magic.client.declaration.user_code import LibraryName, UserCode
-from tune_magic.model import results
+from tune_magic.model.objectives import TIMED
 from tune_magic.program.loops.instrument import files_of
 from tune_magic.program.loops.plan import (
     PlannedLoop,
@@ -40,9 +42,9 @@ def plan_trainable(code: UserCode, objective: str | None) -> StepLoops:
     """A function has steps only where it asks for them, or calls a library's fit and leaves the reports to that."""
     nodes = [node for scope in code.scopes for node in walk_scope(scope)]
     has_steps = any(_is_ours(node, "steps", code) for node in nodes)
-    if not has_steps and not fit_calls.may_be_among(nodes):
+    if not (has_steps or fit_calls.may_be_among(nodes) or (objective and early_stopping.may_keep_best(nodes))):
         return StepLoops()
-    planner = _Planner(code, [])
+    planner = _Planner(code, [], None)
     reports, returned = planner.calls_of("report"), _returned_by(code.entries)
     fits = [] if planner.has_own_reports(objective) else [it for it in fit_calls.find(planner.trace) if it.has_metrics]
     is_returned = any(_may_be_score(it, objective) and not fit_calls.is_no_score(it, fits, code) for it in returned)
@@ -53,16 +55,23 @@ def plan_trainable(code: UserCode, objective: str | None) -> StepLoops:
     elif fits and not any(use.around.loops for use in reports):
         found = fit_planning.plan_fits(fits, objective, None, is_returned, planner.trace, [])
     else:
-        return StepLoops()
+        found = StepLoops()
+    if not is_returned:
+        scoring.note_best_kept(found, [use for use in reports if _may_have(use.node, objective)], planner.trace)
     return _with_trees(found, code)
 
 
-def plan_cell(code: UserCode, objective: str | None, holders: list[str]) -> StepLoops:
-    planner = _Planner(code, holders)
-    reports, named = planner.calls_of("report"), None if objective in results.TIMED else objective
+def plan_cell(code: UserCode, metrics: Sequence[str], holders: list[str], rank: str | None = None) -> StepLoops:
+    """`metrics` are those of the objectives and the requirements."""
+    planner = _Planner(code, holders, rank)
+    reports, objective = planner.calls_of("report"), next(iter(metrics), None)
+    names, may_report = [name for name in metrics if name not in TIMED], reports or planner.may_report_unseen()
+    if len(metrics) > 1 and names and not may_report:
+        objective = names[0] if fit_calls.find(planner.trace) else other_metrics.of_steps(names, planner.trace)
+    named = None if objective in TIMED else objective
     fits = [] if planner.has_own_reports(named) else fit_calls.find(planner.trace)
     variable = None
-    if named and not reports and not planner.may_report_unseen():
+    if named and not may_report:
         variable, fits = fit_calls.variable_or_metric(named, fits, planner.trace)
     fits = [call for call in fits if call.has_metrics]
     if planner.calls_of("steps"):
@@ -79,6 +88,14 @@ def plan_cell(code: UserCode, objective: str | None, holders: list[str]) -> Step
         scoring.add_assignments(found, variable, planner.trace)
     elif fits and named and found.steps:
         fit_planning.add_metrics_of_fits(found, named)
+    scoring.note_best_kept(found, [use for use in reports if _may_have(use.node, objective)], planner.trace)
+
+    def may_be_reported(name: str) -> bool:
+        return any(_may_have(use.node, name) for use in reports) or planner.may_report_unseen(besides=reports)
+
+    others = [name for name in names if name != objective]
+    is_given = {name for name in others for use in reports if _names(use.node, name)}
+    other_metrics.add(found, [name for name in others if name not in is_given], fits, may_be_reported, planner.trace)
     return _with_trees(found, code)
 
 
@@ -108,8 +125,8 @@ def _is_ours(node: ast.AST, name: str, code: UserCode) -> bool:
 
 
 class _Planner:
-    def __init__(self, code: UserCode, holders: list[str]) -> None:
-        self._code, self._holders, self.trace = code, holders, Trace(code)
+    def __init__(self, code: UserCode, holders: list[str], rank: str | None) -> None:
+        self._code, self._holders, self._rank, self.trace = code, holders, rank, Trace(code)
 
     def calls_of(self, name: str) -> list[NodeUse]:
         return [use for use in self.trace.nodes if _is_ours(use.node, name, self._code)]
@@ -174,7 +191,7 @@ class _Planner:
             found.explanation = scoring.about(variable, when, self.trace)
             if found.can_prune:
                 inner = metric_variable.without_outer(loops)
-                scoring.read_after_steps(found, replace(variable, loops=inner), self.trace)
+                scoring.read_after_steps(found, replace(variable, loops=inner), self.trace, self._rank)
             else:
                 found.plan["reads_at_end"] = True
         return found
@@ -199,7 +216,7 @@ class _Planner:
             found = self._planned(variable.loops, "plain")
             about = scoring.about(variable, "after each", self.trace)
             found.explanation = f"A step is a pass of {self._named(variable.loops)}. {about}"
-            scoring.read_after_steps(found, variable, self.trace)
+            scoring.read_after_steps(found, variable, self.trace, self._rank)
             found.can_prune = True
             return found
         found = self._planned(loops := self._training_loops(), "plain")
@@ -276,8 +293,17 @@ class _Planner:
 
 def _may_have(report: ast.AST, objective: str | None) -> bool:
     """Whether a call of `tune.report` may report the objective."""
+    return not objective or _names(report, objective) or not all(isinstance(key, str) for key in _keys(report))
+
+
+def _names(report: ast.AST, metric: str) -> bool:
+    return any(f"{metric}/".startswith(f"{key}/") for key in _keys(report) if isinstance(key, str))
+
+
+def _keys(report: ast.AST) -> list[object]:
+    """The names in a call of `tune.report`, with None for those that the source does not show."""
     assert isinstance(report, ast.Call)
-    keys = [keyword.arg for keyword in report.keywords]
+    keys: list[object] = [keyword.arg for keyword in report.keywords]
     for argument in report.args[:1]:
         keys += [getattr(key, "value", None) for key in argument.keys] if isinstance(argument, ast.Dict) else [None]
-    return not objective or any(not isinstance(key, str) or f"{objective}/".startswith(f"{key}/") for key in keys)
+    return keys

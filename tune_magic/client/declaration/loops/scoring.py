@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tune_magic.client.declaration.loops import early_stopping, means, metric_variable
+from tune_magic.client.declaration.loops import early_stopping, kinds, means, metric_variable
 from tune_magic.client.declaration.loops.metric_variable import Assignments
 from tune_magic.client.declaration.loops.step_loops import StepLoops
 from tune_magic.client.declaration.loops.trace import LoopUse, NodeUse, Trace
@@ -17,7 +17,7 @@ from tune_magic.program.loops.plan import (
 from tune_magic.program.syntax_trees import Function
 
 
-def read_after_steps(found: StepLoops, variable: Assignments, trace: Trace) -> None:
+def read_after_steps(found: StepLoops, variable: Assignments, trace: Trace, rank: str | None) -> None:
     """Decide too what the trial's last row has: a value from after the loops, or the mean of the folds."""
     found.plan["reads_after_steps"] = True
     end = max(each.end for loop in variable.loops for each in (*loop.around.loops, loop))
@@ -28,10 +28,7 @@ def read_after_steps(found: StepLoops, variable: Assignments, trace: Trace) -> N
         found.explanation += f" Its value from {trace.code.place_of(node)} {fate}."
     if found.plan["reads_at_end"]:
         return
-    if saves := early_stopping.saves(variable, trace):
-        found.plan["saves"] = _places(saves, trace)
-        where = _line(saves[0].node, trace)
-        found.explanation += f" A finished trial's score is that of the step whose weights are kept on {where}."
+    explained = len(found.explanation)
     if (window := means.episode_window(variable, trace)) is not None:
         _average(found, variable.loops[0], "passes", trace)
         found.plan["window"] = window or None
@@ -43,6 +40,24 @@ def read_after_steps(found: StepLoops, variable: Assignments, trace: Trace) -> N
     elif means.repeats_for_a_mean(variable, trace):
         _average(found, variable.loops[0], "runs", trace)
         found.explanation += " A finished trial's score is its mean over the runs of that loop."
+    loop = variable.loops[-1]
+    records = early_stopping.keeps_best(loop, trace)
+    if saves := early_stopping.saves(loop, trace) or (records if found.has_folds else []):
+        found.plan["saves"] = _places(saves, trace)
+        kept = f" A finished trial's score is that of the step whose weights are kept on {_line(saves[0].node, trace)}."
+        if rank is None:
+            found.explanation = found.explanation[:explained] + kept + found.explanation[explained:]
+    elif records and not any(each["averaged"] for each in found.plan["loops"]):
+        found.keeps_best = _line(records[0].node, trace)
+
+
+def note_best_kept(found: StepLoops, reports: list[NodeUse], trace: Trace) -> None:
+    """For code that reports the objective itself, at each pass of one loop and nowhere else."""
+    loops = {use.around.loops for use in reports if use.index < trace.called_until}
+    around = loops.pop() if len(loops) == 1 else ()
+    is_one_training = around and not any(map(kinds.counts_folds, around[:-1]))
+    if records := early_stopping.keeps_best(around[-1], trace) if is_one_training else []:
+        found.keeps_best = _line(records[0].node, trace)
 
 
 def _average(found: StepLoops, over: LoopUse, what: Averaged, trace: Trace) -> None:

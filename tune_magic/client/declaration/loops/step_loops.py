@@ -28,6 +28,14 @@ class StepLoops:
     """Whether the code may report."""
     can_prune: bool = False
     """Whether the objective comes before the end."""
+    keeps_best: str = ""
+    """Where the code keeps its best step's model, if a trial's last row and last checkpoint do not show it."""
+
+    @property
+    def has_folds(self) -> bool:
+        """Whether a trial's score is a mean over several trainings."""
+        loops = self.plan["loops"]
+        return any(loop["averaged"] == "runs" or (loop["averaged"] and loop["has_inner"]) for loop in loops)
 
 
 def facts_at(uses: Sequence[LoopUse | NodeUse], trace: Trace, holders: list[str]) -> LoopFacts:

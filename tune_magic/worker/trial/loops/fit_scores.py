@@ -18,6 +18,7 @@ from tune_magic.worker.trial.metrics import is_counter, to_row
 _OF_VALIDATION = re.compile(r"(?i)(val|eval|test|dev)")
 _OF_TRAINING = re.compile(r"(?i)^\w*(train|learn)\w*-")
 _KEPT = "The code keeps a fit's best step, so a finished trial's last row has that step's metrics."
+_NOT_KEPT = "With --rank last, a trial's score is its last step's, but the code leaves the model of its best step."
 
 
 @dataclass
@@ -52,8 +53,11 @@ class FitScores:
         row, objective, state = to_row(metrics), self._objective, self.state
         if objective is None:
             return row
+        evaluated = [name for name in row if not (_OF_TRAINING.search(name) or name.startswith(of_training))]
+        others = (name for name in self._settings.objectives.metrics[1:] if name not in row)
+        row |= {other: row[name] for other in others for name in evaluated if _is_short_for(other, name)}
         names = [objective] * (objective in row) + [name for name in row if _is_short_for(objective, name)]
-        held_out = [name for name in names if not (_OF_TRAINING.search(name) or name.startswith(of_training))]
+        held_out = [name for name in names if name in evaluated]
         if state.is_held_out and state.source != objective:  # Transformers' `loss`, beside its `eval_loss`.
             held_out = [name for name in held_out if name != objective]
         source = next(reversed(held_out if held_out or state.is_held_out else names), None)
@@ -90,12 +94,15 @@ class FitScores:
         self._note_model(row)
         if weights is not None:
             state.by_weights[digest_text(repr(weights))] = row
-        now, lowest = self._settings.objectives.cost(row), self._settings.objectives.cost(state.best)
+        now, lowest = map(self._settings.objectives.step_order, (row, state.best))
         if now is not None and (lowest is None or now < lowest):
             state.best = row
 
     def end_fit(self, kept: Metrics) -> None:
-        if row := kept or (self.state.best if self._takes_best else {}):
+        settings = self._settings
+        if settings.rank == "best" and not settings.by_best_step and self.state.best:
+            self._note_model(self.state.best)
+        elif row := kept or (self.state.best if self._takes_best else {}):
             self._keep(row)
 
     def note_loaded(self, samples: Iterable[Any]) -> None:
@@ -104,8 +111,11 @@ class FitScores:
             self._keep(row)
 
     def _keep(self, row: Metrics) -> None:
-        self._note_model(row)
-        self._remark("kept step", _KEPT, "info")
+        if self._settings.rank is None:
+            self._note_model(row)
+            self._remark("kept step", _KEPT, "info")
+        elif self._settings.rank == "last":
+            self._remark("kept step", _NOT_KEPT, "warning")
 
     def _note_model(self, row: Metrics) -> None:
         self.state.evaluated = {}

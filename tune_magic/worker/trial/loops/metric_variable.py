@@ -9,13 +9,14 @@ from typing import Any
 from tune_magic.checkpoints.resuming.frames import Frames, merged
 from tune_magic.model.errors import TuneError
 from tune_magic.model.trial import Metrics
+from tune_magic.program.loops.hooks import VariableHooks
 from tune_magic.program.loops.plan import LoopPlan
 from tune_magic.worker.trial.metrics import to_row
 
 _RECORD = re.compile(r"best|lowest|highest|(?<![a-z])(min|max|top|peak)(?![a-z])", re.IGNORECASE)
 
 
-class MetricVariable:
+class MetricVariable(VariableHooks):
     def __init__(self, plan: LoopPlan) -> None:
         self._name, self._plan = plan["metric"], plan
         self._total = self._weight = 0.0
@@ -35,25 +36,28 @@ class MetricVariable:
         self.is_record = bool(_RECORD.search(self._name or ""))
         """Whether it is named as the best value so far, which is up to date also at a step that leaves it alone."""
 
-    def assign(self, value: Any, frame: FrameType | None) -> None:
+    def assigned(self, value: Any, frame: FrameType | None = None) -> Any:
         """With a `frame`, its variables and its callers' are kept for `load()`."""
         assert self._name
         self._assigned[self._name], self.is_fresh = value, True
         if frame and frame not in self._frames.all:
             self._frames = Frames(frame)
+        return value
 
-    def collect(self, items: Any, value: Any) -> None:
+    def collected(self, items: Any, value: Any) -> Any:
         if self._items is None or len(self._items) != len(items):
             self._items = list(items)
         self._items.append(value)
         self.is_fresh = True
+        return value
 
     def begin_terms(self) -> None:
         self._total = self._weight = 0.0
 
-    def weigh(self, factor: Any, power: int) -> None:
+    def weighed(self, factor: Any, power: int) -> Any:
         number = float(to_row({"weight": factor})["weight"])
         self._next_weight *= number**power if number else 0.0
+        return factor
 
     def add_term(self, value: Any) -> None:
         weight, self._next_weight = self._next_weight, 1.0
@@ -63,6 +67,14 @@ class MetricVariable:
 
     def note_save(self) -> None:
         self._is_saved = True
+
+    def keep(self, row: Metrics) -> None:
+        """Take the value in a step's row for that of the weights which are kept."""
+        self._of_saved = {self._name: row[self._name]} if self._name in row else {}
+
+    @property
+    def kept(self) -> Metrics:
+        return self._of_saved
 
     def note_reset(self) -> None:
         self._before_reset = dict(self._assigned)
@@ -102,7 +114,13 @@ class MetricVariable:
 
     def final_row(self) -> Metrics:
         """What a finished trial has in place of its last step's value, if anything."""
-        return {self._name: sum(self._folds) / len(self._folds)} if self._name and self._folds else self._of_saved
+        if not (self._name and self._folds):
+            return self._of_saved
+        return {self._name: self._folds[0] if len(set(self._folds)) == 1 else sum(self._folds) / len(self._folds)}
+
+    def last_value(self) -> Metrics:
+        """The value of a further objective or requirement in a finished trial's last row."""
+        return self.number() if self._plan["reads_at_end"] else self.final_row() or self.number()
 
     def saved(self) -> dict[str, Any]:
         return {"row": self.number(), "folds": [*self._folds], "saved": self._of_saved}

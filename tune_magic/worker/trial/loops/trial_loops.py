@@ -20,7 +20,7 @@ from tune_magic.engine.events import Counted, Outcome
 from tune_magic.model.spec import AUTO
 from tune_magic.model.trial import Metrics
 from tune_magic.program.loops.counting import Count
-from tune_magic.program.loops.hooks import LoopHooks, RunningLoop
+from tune_magic.program.loops.hooks import LoopHooks, RunningLoop, VariableHooks
 from tune_magic.program.loops.plan import LoopPlan
 from tune_magic.serialization.archive import Archive
 from tune_magic.worker.trial.combining import Combining
@@ -56,6 +56,8 @@ class TrialLoops(LoopHooks):
     def __init__(self, session: Session, plan: LoopPlan, version: int) -> None:
         super().__init__(plan)
         self.metric = MetricVariable(plan)
+        self.others = [*map(MetricVariable, plan.get("others", ()))]
+        self._variables = [self.metric, *self.others]
         self._session, self._version = session, version
         self._reports = StepReports(session, self._pack)
         self._followed: dict[RunningLoop, FollowedLoop] = {}
@@ -100,11 +102,15 @@ class TrialLoops(LoopHooks):
         """Save what the code after the loops has changed, for `load`. A resume uses the last loop's checkpoint."""
         session = self._session
         after = self._report_to_last_row()
-        if row := self._final_row(after.reported):
+        others = {name: value for variable in self.others for name, value in variable.last_value().items()}
+        changed = {n: value for n, value in others.items() if n not in after.reported and session.row.get(n) != value}
+        if row := self._final_row(after.reported) | changed:
             after.report(row)
         after.send_last_row()
         if not self._newest or (self.plan["may_have_no_steps"] and not self.progress):
             return
+        if self.plan["saves"] and session.orders.settings.rank == "last" and session.saved_at == session.iteration:
+            return  # The code has gone back to other weights than those that give the score.
         planned = self._newest.loop.planned
         if not planned["ends_code"] or planned["role"] == "reporting":  # Its last passes may have been no steps.
             at_last_step, state = self._digests, self._pack(for_resume=False)
@@ -127,26 +133,32 @@ class TrialLoops(LoopHooks):
 
     def assigned(self, value: Any) -> Any:
         self.note_result()
-        self.metric.assign(value, sys._getframe(1) if self.plan["may_have_no_steps"] and not self.progress else None)
-        return value
+        frame = sys._getframe(1) if self.plan["may_have_no_steps"] and not self.progress else None
+        return self.metric.assigned(value, frame)
 
     def collected(self, items: Any, value: Any) -> Any:
         self.note_result()
-        self.metric.collect(items, value)
-        return value
+        return self.metric.collected(items, value)
 
     def begin_terms(self) -> None:
         self.metric.begin_terms()
 
     def weighed(self, factor: Any, power: int) -> Any:
-        self.metric.weigh(factor, power)
-        return factor
+        return self.metric.weighed(factor, power)
 
     def add_term(self, value: Any) -> None:
         self.metric.add_term(value)
 
     def note_save(self) -> None:
-        self.metric.note_save()
+        if self._session.orders.settings.rank is None:
+            for variable in self._variables:
+                variable.note_save()
+
+    def other(self, number: int) -> VariableHooks:
+        return self.others[number]
+
+    def other_values(self) -> Metrics:
+        return {name: value for variable in self.others for name, value in variable.number().items()}
 
     def note_reset(self) -> None:
         self.metric.note_reset()
@@ -163,6 +175,8 @@ class TrialLoops(LoopHooks):
         with self._between_passes():
             position, entry = self._upcoming(loop), self._entries[loop.number]
             self._entries[loop.number] += 1
+            for variable in self._variables if loop.planned["averaged"] == "runs" else ():
+                variable.keep({})
             if self._is_set_up and (position or loop.planned["role"] != "outer"):
                 self._is_set_up = False
                 self._files.end_set_up()
@@ -219,6 +233,8 @@ class TrialLoops(LoopHooks):
         loop.passes = loop.passes_at_last_step = position["passes"]
         loop.ending = position["ending"]
         self.metric.restore(position["metric"])
+        for variable, saved in zip(self.others, position["metric"].get("others", ()), strict=False):
+            variable.restore(saved)
         self.progress += 1
         self._newest, followed.progress_at_snapshot = followed, None
         if loop.planned["has_inner"] and not loop.ending:
@@ -251,7 +267,8 @@ class TrialLoops(LoopHooks):
 
     def _note_fold(self, loop: RunningLoop) -> None:
         if loop.planned["averaged"] == "passes" and self.progress > loop.progress_before_pass:
-            self.metric.note_fold()
+            for variable in self._variables:
+                variable.note_fold()
 
     def _finish_step(self, followed: FollowedLoop, ends_loop: bool) -> None:
         session = self._session
@@ -279,12 +296,23 @@ class TrialLoops(LoopHooks):
         if self._to_restore:
             raise CannotResume(_OTHER_WAY)
         if not self.plan["reads_after_steps"]:
-            return self._reports.take_row({})
+            return self.other_values() | self._reports.take_row({})
         metric = self.metric
         read, reported = metric.row(), self._reports.take_row({})
         self._session.repeats_score = bool(read.keys() - reported.keys()) and not (metric.is_fresh or metric.is_record)
         metric.is_fresh = False
-        return read | reported
+        row = read | self.other_values() | reported
+        self._keep_if_best(row)
+        return row
+
+    def _keep_if_best(self, row: Metrics) -> None:
+        """With `--rank best`, each fold gives its best step to the mean."""
+        settings = self._session.orders.settings
+        if settings.rank == "best" and not settings.by_best_step:
+            kept = {name: value for variable in self._variables for name, value in variable.kept.items()}
+            now, best = settings.objectives.step_order(row), settings.objectives.step_order(kept)
+            for variable in self._variables if now is not None and (best is None or now < best) else ():
+                variable.keep(row)
 
     # Its end.
 
@@ -295,7 +323,8 @@ class TrialLoops(LoopHooks):
         if session.ending or not session.is_own_process or (has_failed and not isinstance(loop.result, Exception)):
             return
         if loop.planned["averaged"] == "runs" and loop.planned["role"] != "fit":
-            self.metric.note_run(followed.runs_before)
+            for variable in self._variables:
+                variable.note_run(followed.runs_before)
         if loop.is_in_pass and not has_failed:
             self._note_fold(loop)
         if has_failed:
@@ -375,7 +404,7 @@ class TrialLoops(LoopHooks):
             entry=followed.entry,
             passes=loop.passes,
             ending=loop.ending,
-            metric=self.metric.saved(),
+            metric=self.metric.saved() | ({"others": [each.saved() for each in self.others]} if self.others else {}),
             count=loop.count,
         )
 
