@@ -58,7 +58,7 @@ def names(cell, options=None):
     ],
 )
 def test_a_loop_that_builds_draws_for_each_iteration_and_one_that_trains_keeps_one_value(cell, expected):
-    assert names(cell, {"min": "error"} if "error" in cell else {}) == expected.split()
+    assert names(cell, {"metric": "error", "mode": "min"} if "error" in cell else {}) == expected.split()
 
 
 @pytest.mark.parametrize(

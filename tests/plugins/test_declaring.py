@@ -121,7 +121,9 @@ def mutating(set_up, in_loop, scheduler="pbt"):
     cell = f"{set_up}\nfor _ in tune.steps(3):\n    {in_loop}\n    tune.report(loss=0)"
     namespace = {"Model": dict, "fit": abs, "X": numpy.ones(3), "np": numpy, "size": 32}
     exec("def train():\n    return lr", namespace)
-    return declare_cell("demo", cell, {"min": "loss", "scheduler": scheduler}, namespace)._settings.mutating
+    return declare_cell(
+        "demo", cell, {"metric": "loss", "mode": "min", "scheduler": scheduler}, namespace
+    )._settings.mutating
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,9 @@ def declare(seed, **options):
 
     shared, own = (np.random.default_rng(each).integers(0, 256, 400_000, "uint8") for each in (0, seed))
     namespace = {"__name__": "__main__", "tune": tune, "shared": shared, "own": own}
-    return declare_cell("demo", _CELL, {"min": "loss", **options}, namespace).submit().experiment.wait()
+    return (
+        declare_cell("demo", _CELL, {"metric": "loss", "mode": "min", **options}, namespace).submit().experiment.wait()
+    )
 
 
 def contents(reference, store=None):

@@ -28,7 +28,7 @@ _FAR = 10.0
 """What stands for an infinite margin, which a Gaussian process could not fit."""
 
 
-class _Outcome(NamedTuple):
+class _TrialOutcome(NamedTuple):
     state: OptunaState
     cost: float = 0
     iteration: int = 0
@@ -38,9 +38,9 @@ class _Outcome(NamedTuple):
     """For each requirement, a number that is above 0 if it is missed."""
 
 
-_Entry = tuple[dict[str, Any], _Outcome]
+_Entry = tuple[dict[str, Any], _TrialOutcome]
 """A trial as Optuna sees it: its params and its outcome."""
-_NOTHING: _Entry = {}, _Outcome(OptunaState.FAIL)
+_NOTHING: _Entry = {}, _TrialOutcome(OptunaState.FAIL)
 """Keeps the place of a trial from which the sampler should learn nothing."""
 
 
@@ -215,13 +215,13 @@ class OptunaSearch:
         if len(values) < len(self._dimensions) and not self._is_tpe:
             return _NOTHING  # Other samplers model only the hyperparameters that every trial has.
         if trial.state in UNFINISHED and not (trial.costs and self._settings.metric):
-            return values, _Outcome(OptunaState.RUNNING)
+            return values, _TrialOutcome(OptunaState.RUNNING)
         if self._settings.metric is None:
-            return values, _Outcome(OptunaState.COMPLETE)
+            return values, _TrialOutcome(OptunaState.COMPLETE)
         values = self._only_reached(values, trial)
         step, reached = self._result(trial)
         if trial.state not in (DONE, FAILED) and trial.latest.get(self._settings.metric or "") is None:
-            return values, _Outcome(OptunaState.FAIL)
+            return values, _TrialOutcome(OptunaState.FAIL)
         objectives = self._settings.objectives
         constraints = tuple(
             math.copysign(_FAR, by) if math.isinf(by) else by for by in objectives.margins(trial.scored)
@@ -229,13 +229,15 @@ class OptunaSearch:
         if objectives.are_several:
             vector = objectives.vector(trial.scored) if trial.state is DONE else None
             if vector is None:  # Optuna takes no intermediate values here. With NaN, TPE goes by how far it got.
-                return values, _Outcome(OptunaState.PRUNED, math.nan, step * (reached is not None), (), constraints)
-            return values, _Outcome(OptunaState.COMPLETE, vector[0], 0, vector[1:], constraints)
+                return values, _TrialOutcome(
+                    OptunaState.PRUNED, math.nan, step * (reached is not None), (), constraints
+                )
+            return values, _TrialOutcome(OptunaState.COMPLETE, vector[0], 0, vector[1:], constraints)
         # TPE ranks a trial that stopped early by how far it got. Other samplers would ignore it, so get a value.
         if self._is_tpe and (trial.state is not DONE or reached is None):
             result = (math.inf, 0) if reached is None else (reached, step)
-            return values, _Outcome(OptunaState.PRUNED, *result, (), constraints)
-        return values, _Outcome(OptunaState.COMPLETE, math.inf if reached is None else reached, 0, (), constraints)
+            return values, _TrialOutcome(OptunaState.PRUNED, *result, (), constraints)
+        return values, _TrialOutcome(OptunaState.COMPLETE, math.inf if reached is None else reached, 0, (), constraints)
 
     def _distributions(self, names: Iterable[str]) -> dict[str, BaseDistribution]:
         return {name: self._dimensions[name].distribution for name in names}
@@ -247,9 +249,9 @@ class OptunaSearch:
                 state=OptunaState.RUNNING, params=values, distributions=distributions, system_attrs=attrs
             )
         )
-        self._in_study.append((values, _Outcome(OptunaState.RUNNING)))
+        self._in_study.append((values, _TrialOutcome(OptunaState.RUNNING)))
 
-    def _finish(self, index: int, outcome: _Outcome) -> None:
+    def _finish(self, index: int, outcome: _TrialOutcome) -> None:
         if outcome.state is OptunaState.PRUNED:
             self._storage.set_trial_intermediate_value(index, outcome.iteration, outcome.cost)
         holder = optuna.trial.create_trial(state=OptunaState.RUNNING)
@@ -281,7 +283,7 @@ class OptunaSearch:
                 {name: self._dimensions[name].distribution.to_external_repr(0) for name in sorted(self._grid)}
             )
         asked = self._study.ask(self._distributions(self._dimensions))
-        self._in_study.append((asked.params, _Outcome(OptunaState.RUNNING)))
+        self._in_study.append((asked.params, _TrialOutcome(OptunaState.RUNNING)))
         self._keep_attrs(trial_id)
         return {n: self._dimensions[n].from_optuna(value) for n, value in asked.params.items() if n not in self._grid}
 
