@@ -206,6 +206,7 @@ def test_the_kernel_does_not_repeat_pythons_remarks_on_the_cell():
         ("def f(config): pass", {"run": "f", "space": "X_train"}, "The search space must be a dictionary"),
         ("s = {'a': 2 * tune.uniform(0, 1)}", {"run": "f"}, "tune.uniform(0.0, 1.0) is a distribution here"),
         ("x = 1\ny = 1 / 0", {"run": "f"}, "Line 3 of the cell: y = 1 / 0\nZeroDivisionError"),
+        ("x = 1", {"step_budget": 9}, "A step budget needs an objective"),
         ("x = 1", {"rank": "best"}, "--rank needs an objective"),
         ("x = 1", {"new": True, "update": True}, "Give --new or --update, not both"),
         ("x = 1", {"cpus": 1, "resources": {"cpu": 2}}, "Give --resources or --cpus, not both."),

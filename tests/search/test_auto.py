@@ -288,6 +288,27 @@ def test_finalists_that_diverge_neither_overrun_the_budget_nor_pass_unnoticed(se
     assert run.finish().steps_run <= 60 and "gave NaN" in run.run.notices["no winner"][1]
 
 
+def test_a_warning_says_if_the_finalists_end_worse_than_most_pruned_trials():
+    run = CurveRun(lambda p, step: 50.0 if step > 9 else bowl(p, step), SPACE, 12, step_budget=60)
+
+    assert "may diverge" in run.finish().run.notices["no winner"][1]
+    assert "no winner" not in CurveRun(bowl, SPACE, 12, step_budget=60).finish().run.notices
+
+
+def test_a_conditional_space_is_searched_by_the_values_that_trials_reach():
+    space = {"kind": tune.choice(["a", "b", "c"]), **{name: tune.uniform(0, 1) for name in "abc"}}
+
+    def loss(params):
+        return {"a": 0.2, "b": 0, "c": 0.4}[params["kind"]] + 3 * (params[params["kind"]] - 0.3) ** 2
+
+    def regret(seed):
+        run = CurveRun(lambda p, step: loss(p) + 1 / step, space, 6, conditional="abc", step_budget=70, seed=seed)
+        run.reached = lambda params: [params["kind"]]
+        return loss(run.finish().best.params)
+
+    assert statistics.median(map(regret, range(5))) < 0.005
+
+
 def test_the_run_halts_if_every_trial_that_gets_to_its_end_fails_there():
     run = CurveRun(bowl, SPACE, 10, step_budget=40)
     run.ending = Outcome.RAISED

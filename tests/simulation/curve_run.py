@@ -51,6 +51,9 @@ class CurveRun(VirtualTime):
     def step_seconds(self, params):
         return 1.0
 
+    def reached(self, params):
+        return []
+
     def length_of(self, params):
         return params.get("epochs", self.length)
 
@@ -123,6 +126,8 @@ class CurveRun(VirtualTime):
         self.most_running = max(self.most_running, len(self._attempts))
         self.give(ev.Started(*who, "node"))
         self.give((ev.Resumable if self.can_resume else ev.NotResumable)(*who))
+        if reached := self.reached(params):
+            self.give(ev.Configured(*who, {}, reached))
         if self.tells_length:
             self.give(ev.Counted(*who, params.get("epochs", self.length)))
         self._later(self.start_seconds, self._go_on, attempt)

@@ -29,6 +29,7 @@ from tune_magic.engine import events as ev
 from tune_magic.engine.events import Outcome, OutOfMemory
 from tune_magic.model import commands as cmd
 from tune_magic.model.errors import TuneError
+from tune_magic.model.objectives import Objective
 from tune_magic.model.ranking import best_checkpoint
 from tune_magic.model.run import RunState
 from tune_magic.model.spaces.space import build_space
@@ -83,7 +84,7 @@ class Simulation:
             scheduler=pick(["fifo", "asha", "median", "hyperband", tune.PBT(interval=2), EverySeventh()]),
             callbacks=pick([[], [], [Diary()]]),
         )
-        spec, entry = declare(**chosen | options)
+        spec, entry = declare(**{name: value for name, value in (chosen | options).items() if value is not None})
         self.plugins = SimulatedPlugins(self.cluster, entry, self.receive, self.plugin_crashes)
         self.open()
         self.opened = self.controller.create(run_of(spec), "simulated", {})
@@ -156,7 +157,9 @@ class Simulation:
     def check_best(self):
         run, tables = self.opened.machine.run, self.controller.writer.tables
         view = RunView(tables, run, run.state)
-        best = view.best()
+        best, settings = view.best(), run.spec.settings
+        if settings.objectives.are_several:
+            best = next(iter(view.trials(view.ranking()[0], 1) if view.ranking() else ()), None)
         require([best.id] == view.ranking()[:1] if best else not view.ranking(), "the best trial is the first in rank")
         if run.spec.settings.scheduler == "pbt" or run.total == 1 or self.is_overruled or run.check_stalled:
             return
@@ -390,6 +393,9 @@ class Simulation:
 
     def check_best_step(self, trial, history, settings):
         self.tally["events with inexact checkpoints"] += bool(trial.checkpoints and not trial.resume_point)
+        if settings.by_best_step and history:
+            best = min(history, key=lambda row: settings.objectives.cost(row.metrics))
+            require((trial.best_iteration, trial.scored) == (best.iteration, best.metrics), "the best step is scored")
         is_undisturbed = not (settings.disk_budget or trial.id in self.damaged or settings.scheduler == "pbt")
         if trial.state in ("DONE", "PRUNED") and trial.checkpoints and self.cluster.saves_on_request and is_undisturbed:
             saved = [settings.objectives.cost(row.metrics) for row in history[: trial.checkpoints[-1].iteration]]
@@ -458,11 +464,20 @@ def quick_folder():
         yield Path(folder)
 
 
+VARIANTS = {
+    3: {"search": "auto", "scheduler": None},
+    6: {"by_best_step": True},
+    9: {"other_objectives": (Objective("x", "min"),)},
+}
+"""Options for some of the schedules, by their seed's remainder."""
+
+
 def simulate(seed):
     with quick_folder() as root:
         try:
             kind = ShortTrials if seed in SHORT_TRIAL_SEEDS else Simulation
-            simulation = kind(seed, root, time_budget=None if seed % 4 else 4.0)
+            options = VARIANTS.get(seed % 11, {}) if kind is Simulation else {}
+            simulation = kind(seed, root, time_budget=None if seed % 4 else 4.0, **options)
             simulation.cluster.saves_on_request = seed % 3 > 0
             if seed % 5 == 2:
                 simulation.cluster.inexact_steps = {0: range(99), 1: range(3, 99), 2: range(2, 4), 4: range(99)}

@@ -8,9 +8,9 @@ from tune_magic.model.spec import Program, Settings, Spec
 _POLICIES = ("search", "scheduler", "callbacks", "points")
 
 
-def declare(space=None, **options):
+def declare(space=None, conditional=(), **options):
     """A spec, and the objects that would be stored with its code."""
-    built, objects = build_space({"x": uniform(0, 1)} if space is None else space)
+    built, objects = build_space({"x": uniform(0, 1)} if space is None else space, tuple(conditional))
     policies = Policies(options, built, objects, Code([{}]), "metric" in options)
     settings = {"seed": 0, **{name: value for name, value in options.items() if name not in _POLICIES}}
     spec = Spec(Settings(**settings | policies.settings), built, Program("0" * 32))

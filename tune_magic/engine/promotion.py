@@ -4,6 +4,7 @@ Each trial has a goal: the iteration at which it next waits. There the searcher 
 pruned trial keeps its checkpoint, so the searcher can bring it back whenever a slot is free.
 """
 
+import statistics
 from dataclasses import replace
 
 from tune_magic.engine import scheduling, step_budget, trial_creation
@@ -20,7 +21,12 @@ _REPEATS = (
     "Trial {} cannot go on from step {}, where it was pruned, so it repeats steps to train further. The search allows "
     "for that, but would get more from the same budget if trials could be resumed from every step."
 )
+_DIVERGED = (
+    "The trials that were trained to the end are all worse than most of those that were pruned early. They may diverge "
+    "or overfit. Narrow the ranges, train for fewer steps, or give --rank best."
+)
 _NO_WINNER = "no winner"
+_ENOUGH_PRUNED = 3
 
 
 def outlook(live: LiveRun, wants_work: bool) -> Outlook | None:
@@ -87,11 +93,14 @@ def check_ending(live: LiveRun) -> None:
     """The searcher has nothing more to do. Halt or warn if that leaves no trial that ran to its end with a score."""
     live.withdraw_notice(_NO_WINNER)
     done, failed = live.having(DONE), live.having(FAILED)
-    if (
-        scores_of(done, replace(live.settings, require=()))
-        or not live.by_state[PRUNED]
-        or not (done or failed or live.settings.step_budget)
-    ):
+    unrestricted = replace(live.settings, require=())
+    if finalists := scores_of(done, unrestricted):
+        pruned = [score.cost for score in scores_of(live.having(PRUNED), unrestricted)]
+        is_worse = len(pruned) >= _ENOUGH_PRUNED and min(score.cost for score in finalists) > statistics.median(pruned)
+        if is_worse and not live.settings.objectives.have_trade_offs:
+            live.notice(_NO_WINNER, _DIVERGED)
+        return
+    if not live.by_state[PRUNED] or not (done or failed or live.settings.step_budget):
         return
     if not (done or failed):
         needs = f", which takes up to {length:,} steps" if (length := step_budget.usual_length(live)) else ""
