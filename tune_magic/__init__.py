@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from tune_magic.client.batch import run_experiments
     from tune_magic.client.experiment import Experiment
     from tune_magic.client.search_cv.estimator import SearchCV as SearchCV
+    from tune_magic.client.studies.optimize import optimize
     from tune_magic.client.trial import Trial
     from tune_magic.schedulers.asha import ASHA
     from tune_magic.schedulers.hyperband import HyperBand
@@ -64,6 +65,7 @@ _LAZY = {
     **dict.fromkeys(("delete_experiment", "empty_trash", "restore_experiment"), "client.api"),
     **dict.fromkeys(("get_checkpoint", "get_context", "report", "steps"), "worker.trial.api"),
     "run_experiments": "client.batch",
+    "optimize": "client.studies.optimize",
     "Experiment": "client.experiment",
     "Trial": "client.trial",
     "SearchCV": "client.search_cv.estimator",  # Not in `__all__`, as it imports scikit-learn, which is optional.
@@ -80,9 +82,9 @@ __all__ = [
     "ASHA", "PBT", "Callback", "Checkpoint", "DeclarationError", "Experiment", "ExperimentFailed", "HyperBand",
     "MedianStopping", "PlacementGroupFactory", "Scheduler", "Searcher", "Trainable", "Trial", "TrialInfo", "TuneError",
     "WorkerError", "WorkerSet", "choice", "delete_experiment", "empty_trash", "get_checkpoint", "get_context",
-    "get_experiment", "grid_search", "lograndint", "loguniform", "qloguniform", "qrandint", "quniform", "randint",
-    "randn", "register_trainable", "report", "restore_experiment", "run", "run_experiments", "sample_from", "steps",
-    "uniform",
+    "get_experiment", "grid_search", "lograndint", "loguniform", "optimize", "qloguniform", "qrandint", "quniform",
+    "randint", "randn", "register_trainable", "report", "restore_experiment", "run", "run_experiments", "sample_from",
+    "steps", "uniform",
 ]  # fmt: skip
 
 

@@ -316,7 +316,7 @@ def through_a_helper(trial):
 
 @pytest.mark.parametrize("trainable", [objective, through_a_helper, lambda trial: objective(trial)])
 def test_an_optuna_objective_is_refused_with_what_to_write(trainable):
-    with pytest.raises(tune.DeclarationError, match=r"Optuna's objective functions do not run here.*tune\.loguniform"):
+    with pytest.raises(tune.DeclarationError, match=r"with tune\.optimize\(objective.*tune\.loguniform"):
         tune.run(trainable)
 
 

@@ -22,6 +22,7 @@ ON_EXPERIMENT = {
     **dict.fromkeys(("cv_results", "trials_dataframe", "get_dataframe", "results_df"), "results()"),
     **dict.fromkeys(("best_trials", "pareto_front"), "pareto"),
     "best_result": "best.result",
+    **dict.fromkeys(("study", "user_attrs", "direction", "directions", "get_trials"), "to_optuna()"),
     "load": "best.load()",
     "status": "state",
     "stop": "kill() or .pause()",

@@ -26,6 +26,7 @@ from tune_magic.store import access
 from tune_magic.store.layout import Folder
 
 if TYPE_CHECKING:
+    import optuna
     import pandas
     from matplotlib.figure import Figure
 
@@ -134,6 +135,18 @@ class Experiment:
         from tune_magic.client import frames
 
         return frames.to_csv(self.history() if history else self.results(), path)
+
+    def to_optuna(self, storage: Any = None, *, name: str | None = None) -> "optuna.Study":
+        """A copy of the run as an Optuna study, for Optuna's plots and dashboard.
+
+        `storage` is a file for SQLite, a database's URL or one of Optuna's storages. The study's `name` there is by
+        default the run's, such as `mlp@2`. An earlier copy is replaced, unless trials have been added to it.
+        """
+        from tune_magic.integrations.optuna import exporting
+
+        with self._handle.view() as view:
+            study = exporting.StudyCopy(view)
+        return study.write(storage, name or f"{self.name}@{self.run}")
 
     def plot(self, kind: str = "curves", *, metric: str | None = None, ax: Any = None) -> "Figure":
         """A Matplotlib figure of the learning `curves`, the best value's `progress`, or parameter `importance`."""

@@ -98,6 +98,8 @@ def apply(live: LiveRun, event: ev.AttemptEvent) -> None:
                 trial.params = {**trial.params, **event.values}
             trial.reached = sorted({*trial.reached, *event.reached})
             live.touch(trial)
+        case ev.Asked():
+            live.questions[trial.id], live.last_heard[trial.id] = event, live.clock
         case ev.Noticed(notice=notice):
             live.log(trial, "notice", notice.text)
             known = live.run.notices.get(notice.key)
@@ -250,6 +252,9 @@ def _ended(live: LiveRun, trial: TrialRecord, event: ev.Ended) -> None:
             )
         case Outcome.STOP_RULE:
             _finish(live, trial, Cause.STOP, event.reason)
+        case Outcome.PRUNED:
+            live.set_waiting(trial, 0)
+            live.move(trial, PRUNED, Cause.ITSELF, event.reason)
         case Outcome.YIELDED:
             if trial.attempt.intent and trial.attempt.intent.state is PRUNED and live.scheduler.promotes:
                 trial.scheduling.unsaved = trial.iteration - (trial.resume_point.iteration if trial.resume_point else 0)

@@ -30,14 +30,15 @@ def end_budget(live: LiveRun, kind: str) -> None:
     run, seconds = live.run, (live.settings.time_budget if kind == "time" else live.run.elapsed) or 0
     size = quantities.show_duration(seconds) if kind == "time" else f"{live.settings.step_budget:,}"
     reason = f"the {kind} budget of {size} ran out"
+    lets_finish = kind == "time" and run.spec.space.is_define_by_run  # As Optuna's `timeout` does.
     if run.hold is not Hold.BUDGET:
-        live.budget_deadline = _deadline(live, max(LEAST_SECONDS, seconds))
+        live.budget_deadline = None if lets_finish else _deadline(live, max(LEAST_SECONDS, seconds))
         if live.having(*UNFINISHED) or len(live.trials) < run.total or run.awaits_plugins:
             live.set_hold(Hold.BUDGET, reason)
         if kind == "step" and live.by_state[RUNNING]:
             live.notice(BUDGET_NOTICE, "Trials were longer than the step budget had room for. Raise it to go on.")
         run.check_stalled = live.changes.run = True
-    for trial in live.having(PENDING, PAUSED, RUNNING):
+    for trial in live.having(PENDING, PAUSED) if lets_finish else live.having(PENDING, PAUSED, RUNNING):
         if trial.id not in live.resumable:
             live.move(trial, KILLED, Cause.BUDGET, reason)
         elif not trial.attempt.intent or trial.attempt.intent.state in UNFINISHED:

@@ -158,6 +158,13 @@ class Configured(AttemptEvent):
 
 
 @dataclass(frozen=True)
+class Asked(AttemptEvent):
+    """The trial waits for its searcher to answer a question, which only those two can read."""
+
+    question: bytes
+
+
+@dataclass(frozen=True)
 class Alive(AttemptEvent):
     """The trial made a report that did not complete an iteration. That resets its stall timeout."""
 
@@ -239,6 +246,8 @@ class Outcome(Enum):
     OWN_COUNT = "own count"
     """A plain loop came to its own end, past which a step limit would take it."""
     STOP_RULE = "stop rule"
+    PRUNED = "pruned"
+    """The trial's own code gave up on it."""
     YIELDED = "yielded"
     """The attempt stopped because a `Yield` asked it to."""
     RAISED = "raised"

@@ -72,6 +72,13 @@ class Proceed(Instruction):
     milestone: int | None
 
 
+@dataclass(frozen=True)
+class Answer(Instruction):
+    """Release an attempt that has `Asked` its searcher."""
+
+    answer: bytes
+
+
 class Row(NamedTuple):
     """One iteration of a trial's history."""
 

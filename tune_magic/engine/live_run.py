@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tune_magic.engine import retention
+from tune_magic.engine.events import Asked
 from tune_magic.engine.instructions import Abort, Changes, Fault, LogEntry, Rollback, Row, Yield
 from tune_magic.engine.interfaces import SamplerFactory, SchedulerFactory
 from tune_magic.engine.stopping.standings import Standings
@@ -82,6 +83,8 @@ class LiveRun:
         """Pending trials that wait for their `retries.not_before`."""
         self.blocked: set[int] = set()
         """Running trials whose workers stand still at a milestone until they get a `Proceed`."""
+        self.questions: dict[int, Asked] = {}
+        """The running trials that stand still until their searcher answers."""
         self.awaiting = {trial.id for trial in trials if trial.scheduling.waits_at}
         """An index of the trials whose `scheduling.waits_at` is set."""
         self.needs_review = True
@@ -312,6 +315,7 @@ class LiveRun:
         trial.attempt.lease = None
         self.leased.discard(trial.id)
         self.blocked.discard(trial.id)
+        self.questions.pop(trial.id, None)
         self.resumable.discard(trial.id)
         self.not_resumable.discard(trial.id)
         self.hurried.discard(trial.id)

@@ -20,6 +20,7 @@ from tune_magic.engine.plugin_messages import (
 )
 from tune_magic.engine.plugin_trackers import TrackerCalls
 from tune_magic.engine.stopping import search_stop
+from tune_magic.engine.studies import define_by_run
 from tune_magic.engine.updates import repeats, updating
 from tune_magic.model import ranking
 from tune_magic.model.run import Hold, RunState, natural_state
@@ -102,7 +103,8 @@ class PluginCalls:
                 trial_creation.reopen(live)
             if live.draining:  # The next runner sends the rest, but blocked trials need their decisions now.
                 awaits_plugins |= run.hold is None and self._is_due(role, plugin)
-                if role is Role.SCHEDULER and live.blocked and not plugin.request:
+                is_awaited = {Role.SCHEDULER: bool(live.blocked), Role.SEARCH: bool(live.questions)}.get(role)
+                if is_awaited and not plugin.request:
                     self._send(role, plugin)
             else:
                 if not plugin.request and self._is_due(role, plugin):
@@ -126,6 +128,8 @@ class PluginCalls:
     def _skip(self, role: Role, plugin: _PluginStatus) -> None:
         if role is Role.CALLBACKS and plugin.request and self._live.run.hold in (Hold.KILLED, Hold.BUDGET):
             self._live.notice(_CUT_SHORT, _CUT_SHORT)
+        if role is Role.SEARCH:
+            define_by_run.give_up(self._live)
         self._abandon(role, plugin)
 
     def _has_endings(self, plugin: _PluginStatus) -> bool:
@@ -151,10 +155,13 @@ class PluginCalls:
         live, hold = self._live, self._live.run.hold
         if hold is None:
             return False
-        return plugin.broken or role is Role.SEARCH or hold is Hold.DISK or live.clock - self._live_at > _PATIENCE
+        is_unneeded = role is Role.SEARCH and not live.run.spec.space.is_define_by_run
+        return plugin.broken or is_unneeded or hold is Hold.DISK or live.clock - self._live_at > _PATIENCE
 
     def _is_due(self, role: Role, plugin: _PluginStatus) -> bool:
         if role is Role.CALLBACKS and (plugin.unsent or self._ending()):
+            return True
+        if role is Role.SEARCH and self._live.questions:
             return True
         if self._has_live_trials and not plugin.is_current:  # Start it early, so that a faulty one fails early.
             return True
@@ -192,7 +199,9 @@ class PluginCalls:
         questions = [outlook.waiting] if outlook and outlook.waiting is not None else self._questions(role)
         ending = self._ending() if role is Role.CALLBACKS and not plugin.unsent else ""
         everyone = ending or (role is Role.SEARCH and not plugin.is_current)
-        trials = live.trials if everyone else [live.trials[i] for i in sorted({*plugin.unsent, *questions})]
+        asked = define_by_run.questions(live) if role is Role.SEARCH else []
+        concerned = {*plugin.unsent, *questions, *(question.trial for question in asked)}
+        trials = live.trials if everyone else [live.trials[i] for i in sorted(concerned)]
         updates = [TrialUpdate(self._summary(trial), trial.cursors.get(role), _cursor(trial, role)) for trial in trials]
         self._number += 1
         may_suggest = outlook and outlook.waiting is None and outlook.can_sample
@@ -202,6 +211,7 @@ class PluginCalls:
         plugin.request = PluginRequest(
             role, self._number, not plugin.is_current, updates, suggest, questions, ending, dropped, costs, {}, outlook
         )
+        plugin.request = replace(plugin.request, questions=asked)
         plugin.sent_at = live.clock
         live.changes.plugin_requests.append(plugin.request)
 
@@ -262,6 +272,8 @@ class PluginCalls:
             elif trial.id in request.decide:
                 decision = Decision.PRUNE if trial.id in reply.pruned else Decision.CONTINUE
                 scheduling.apply_decision(live, trial, update.trial.waits_at, decision)
+        if reply.study:
+            define_by_run.take(live, request.questions, reply.study)
         # A searcher that leaves every value to chance does not mean to repeat a config.
         suggestion = None if reply.suggestion == {} and live.sampler.is_used_up() else reply.suggestion
         has_slot = request.suggest is not None or bool(request.outlook and not request.decide)

@@ -12,7 +12,7 @@ from tune_magic.model.objectives import Vector
 from tune_magic.model.search_stop import StopRequest
 from tune_magic.model.settings.tracking import TRACKER_NAMES
 from tune_magic.model.spaces.space import Params
-from tune_magic.model.trial import Cursor, Metrics, TrialRecord, TrialState
+from tune_magic.model.trial import Cursor, Definition, Metrics, TrialRecord, TrialState
 
 
 class Role(StrEnum):
@@ -59,6 +59,7 @@ class TrialSummary:
     of_best_step: Metrics = field(default_factory=dict)
     """The row of an earlier step, if that gives the trial its score."""
     trade_offs: list[Vector] = field(default_factory=list)
+    definition: Definition | None = None
 
     @property
     def scored(self) -> Metrics:
@@ -72,7 +73,16 @@ class TrialSummary:
         effort = plan.length, plan.unsaved, trial.elapsed, trial.attempt.number
         best = trial.best_step.row if trial.best_step and trial.best_step.is_ahead else {}
         scores = best, list(plan.trade_offs)
-        return cls(*status, *metrics, list(plan.costs), plan.waits_at, bool(trial.origin.token), *effort, *scores)
+        return cls(
+            *status,
+            *metrics,
+            list(plan.costs),
+            plan.waits_at,
+            bool(trial.origin.token),
+            *effort,
+            *scores,
+            definition=trial.definition,
+        )
 
 
 class LiveTrial(NamedTuple):
@@ -117,6 +127,26 @@ class TrialUpdate:
     after: Cursor
 
 
+class Question(NamedTuple):
+    """What a running trial asks its searcher."""
+
+    trial: int
+    lease: int
+    content: bytes
+
+
+@dataclass(frozen=True)
+class StudyNews:
+    """The part of a reply that only the searcher of a define-by-run space gives."""
+
+    answers: dict[int, bytes]
+    """By trial, one for each of the request's `questions`."""
+    trials: dict[int, tuple[Params, Definition]]
+    """The values and the definitions of the trials that the request has changed."""
+    attributes: Params
+    """The study's user attributes."""
+
+
 @dataclass(frozen=True)
 class PluginRequest:
     role: Role
@@ -138,6 +168,7 @@ class PluginRequest:
     """For a tracker, in place of `updates`: the trials to read from the store, and how far."""
     outlook: Outlook | None = None
     """For the automatic search, in place of `suggest` and `decide`."""
+    questions: list[Question] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -154,6 +185,7 @@ class PluginReply:
     """Whether the searcher's suggestions stand even where they repeat a config."""
     promotion: Promotion | None = None
     stop: StopRequest | None = None
+    study: StudyNews | None = None
 
 
 @dataclass(frozen=True)

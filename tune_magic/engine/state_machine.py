@@ -183,7 +183,8 @@ class RunStateMachine:
         if settings.trial_timeout or settings.stall_timeout:
             for trial in live.having(RUNNING):
                 ran = trial.elapsed + live.clock - live.timed_until[trial.id] - trial.retries.timeout_from
-                silent = 0 if trial.id in live.blocked else live.clock - live.last_heard[trial.id]
+                is_waiting = trial.id in live.blocked or trial.id in live.questions
+                silent = 0 if is_waiting else live.clock - live.last_heard[trial.id]
                 if settings.trial_timeout and ran >= settings.trial_timeout:
                     reason = f"timed out: it ran past the trial timeout of {show(settings.trial_timeout)}"
                     live.move(trial, KILLED, Cause.TIMEOUT, reason)

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any, TypedDict
 
 from tune_magic.model.search_stop import SearchStop
+from tune_magic.model.spaces.space import Params
 from tune_magic.model.spec import Settings, Spec
 from tune_magic.model.trial import FAILED, PAUSED, PENDING, RUNNING, PlainEnum, TrialRecord, TrialState
 from tune_magic.model.versions import Validity, Versions
@@ -107,6 +108,8 @@ class RunRecord:
     def is_closed(self) -> bool:
         """Whether the search makes no more trials, whatever samples are left."""
         return self.exhausted or self.stop is not None
+    attributes: Params = field(default_factory=dict)
+    """The user attributes of its study, if its space is defined as trials run."""
 
     def validity(self, version: int) -> Validity:
         """Whether the scores that a version gave count. With no objective there is nothing to check."""

@@ -73,6 +73,8 @@ class Settings:
     """Whether a trial's score is that of its best row. It follows from `rank`, or else from the code."""
     until: tuple[StopRule, ...] = ()
     patience: int | None = None
+    imported: str = ""
+    """A digest of the finished trials that the run took over from a study."""
 
     @cached_property
     def objectives(self) -> Objectives:

@@ -6,9 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 from tune_magic.model.objectives import Vector
 from tune_magic.model.settings.resources import Request
-from tune_magic.model.spaces.space import Params, Space
+from tune_magic.model.spaces.space import Parameter, Params, Space
 
 Metrics = dict[str, Any]
+IMPORTED = "imported"
+"""The token of the trials that a run took over from a study, already finished."""
 
 
 class PlainEnum(StrEnum):
@@ -247,6 +249,28 @@ class Updates:
     """The cost that this check has given so far."""
 
 
+@dataclass(frozen=True)
+class Definition:
+    """What a trial of a define-by-run space has declared as it ran, as its searcher has it."""
+
+    distributions: tuple[Parameter, ...] = ()
+    """One for each value that it has asked for. A step counts from the lower bound."""
+    user_attributes: Params = field(default_factory=dict)
+    system_attributes: Params = field(default_factory=dict)
+    """What the sampler and the pruner keep about it."""
+
+
+@dataclass(frozen=True)
+class ImportedTrial:
+    """A finished trial of a study."""
+
+    state: TrialState
+    params: Params
+    rows: list[Metrics]
+    seconds: float
+    definition: Definition | None = None
+
+
 @dataclass
 class TrialRecord:
     """All that is stored about a trial, but for its history. Only the engine changes it."""
@@ -280,6 +304,12 @@ class TrialRecord:
     cursors: dict[str, Cursor] = field(default_factory=dict)
     """By the plug-in's role."""
     best_step: BestStep | None = None
+    definition: Definition | None = None
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether its results come from a study, and it has not run here."""
+        return self.origin.token == IMPORTED and not self.attempt.number
 
     @property
     def scored(self) -> Metrics:

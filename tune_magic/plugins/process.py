@@ -21,7 +21,7 @@ from tune_magic.plugins import saved_state
 from tune_magic.plugins.adapted_searcher import AdaptedSearcher
 from tune_magic.plugins.messages import SCHEDULER, SEARCH, PluginCall, callback_key
 from tune_magic.program import generators
-from tune_magic.registry.search import SamplerSearch, sampler_searches
+from tune_magic.registry.search import SamplerSearch, StudySearch, sampler_searches, study_searches
 from tune_magic.search.auto.search import AutoSearch
 from tune_magic.worker.trial.api import stop_requests
 from tune_magic.worker.trial.config import materialise
@@ -44,12 +44,15 @@ class PluginProcess:
         self._spec, self._namespace, self._objects = spec, namespace, entry.get("objects", {})
         given, saved = entry.get("policies", {}), saved_state.unpack(state, namespace)
         self._search: SamplerSearch | None = None
+        self._study: StudySearch | None = None
         self._plugins: dict[str, Plugin] = {}
         """The user's objects, by the key under which each one's attributes are stored."""
         if role is Role.CALLBACKS:
             self._plugins = {key: given[callback_key(index)] for index, key in enumerate(spec.settings.callbacks)}
         elif isinstance(own := given.get(SEARCH if role is Role.SEARCH else SCHEDULER), Plugin):
             self._plugins = {type(own).__name__: own}
+        elif spec.space.is_define_by_run:
+            self._study = study_searches["optuna"](spec, own, saved)
         elif spec.settings.search == AUTO:
             self._search = AutoSearch(spec, dict(saved))
         else:
@@ -123,12 +126,15 @@ class PluginProcess:
     def answer(self, call: PluginCall) -> PluginReply:
         request = call.request
         pruned: list[int] = []
-        promotion = None
+        promotion = news = None
         stop_requests.clear()
         self._spaces |= call.spaces
         if self._saved is not None:
             request = self._restore(self._saved, request)
-        if self._search:
+        if self._study:
+            suggestion, news = self._study.answer(request, call.rows)
+            values = self._study.state()
+        elif self._search:
             self._search.learn((self._with_present_reach(update.trial) for update in request.updates), request.dropped)
             if request.outlook and isinstance(self._search, AutoSearch):
                 decision = self._search.decide(request.outlook)
@@ -154,7 +160,7 @@ class PluginProcess:
         self._unsaved.update(left_out)
         may_repeat = any(not isinstance(each, AdaptedSearcher) or each.may_repeat for each in self._plugins.values())
         decisions = suggestion, pruned, notices, may_repeat, promotion, next(iter(stop_requests), None)
-        return PluginReply(request.role, request.number, state, *decisions)
+        return PluginReply(request.role, request.number, state, *decisions, study=news)
 
     def _with_present_reach(self, trial: TrialSummary) -> TrialSummary:
         """An older version's trial has reached all that were not conditional then, or that have another name now."""

@@ -12,10 +12,10 @@ from tune_magic.program.ipython import shell
 from tune_magic.serialization.secrets import Secrets
 
 OPTUNA_OBJECTIVE = (
-    "Optuna's objective functions do not run here, as there is no trial to ask for values. In a %%tune cell, write "
+    "Optuna's objective functions need a trial to ask for values. Run one as it is with "
+    "tune.optimize(objective, n_trials=20, direction='minimize'). Or in a %%tune cell, write "
     "lr = tune.loguniform(1e-4, 1e-1) for trial.suggest_float('lr', 1e-4, 1e-1, log=True), tune.randint(1, 9) for "
-    "suggest_int('n', 1, 8) and tune.choice([…]) for suggest_categorical, and end with tune.report(loss=…). "
-    "In a function, read config['lr'], and give tune.run those distributions in a dictionary."
+    "suggest_int('n', 1, 8) and tune.choice([…]) for suggest_categorical, and end with tune.report(loss=…)."
 )
 _OURS = (os.path.join(Path(__file__).parents[1], ""), "<frozen importlib")
 _LONGEST = 20_000

@@ -192,6 +192,8 @@ class ExperimentController:
             for update in request.updates if request.role is Role.CALLBACKS else ():
                 after = update.before.iteration if update.before else 0
                 rows[update.trial.id] = tables.rows(run, update.trial.id, after, update.after.iteration)
+            if request.role is Role.SEARCH and request.fresh and self.runs[run].machine.run.spec.space.is_define_by_run:
+                rows = {u.trial.id: tables.rows(run, u.trial.id, 0, u.trial.iteration) for u in request.updates}
             older = range(1, self.runs[run].machine.run.version if request.fresh else 0)
             spaces = {version: tables.spec(run, version).space for version in older}
             return PluginCall(request, rows, tables.plugin_state(run, request.role) if request.fresh else None, spaces)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tune_magic.engine import events as ev
 from tune_magic.engine.checks.halting import STOP_RULE_NOTICE
+from tune_magic.engine.studies import importing
 from tune_magic.engine.updates import rerun
 from tune_magic.engine.updates.rerun import Action
 from tune_magic.model import codec
@@ -16,6 +17,7 @@ from tune_magic.model.run import RunRecord, RunState
 from tune_magic.model.spaces import plain
 from tune_magic.model.spaces.space import Params
 from tune_magic.model.spec import Spec
+from tune_magic.model.trial import ImportedTrial
 from tune_magic.program.literals import named_literals
 from tune_magic.program.stored_program import PYTHON
 from tune_magic.rpc.wire import Message
@@ -133,6 +135,7 @@ def declare(controller: ExperimentController, request: Message, cluster: str) ->
             number, seeded, spec.settings, time.time(), target=request["target"], request_id=request["request_id"]
         )
         opened = controller.create(record, cluster, environment)
+        importing.add(opened.machine.live, codec.decode(list[ImportedTrial], request.get("imported", [])))
         return answer | {"run": number, "previous": newest, "paused": paused, "total": opened.machine.run.total}
     if plan.action is not Action.SHOW:
         assert before

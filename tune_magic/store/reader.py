@@ -16,7 +16,7 @@ from tune_magic.engine.instructions import LogEntry, Row
 from tune_magic.model import codec, front, ranking
 from tune_magic.model.ranking import Score
 from tune_magic.model.run import RunRecord, RunState, explain
-from tune_magic.model.spaces.space import Params, Space
+from tune_magic.model.spaces.space import Parameter, Params, Space
 from tune_magic.model.spec import Spec
 from tune_magic.model.trial import DONE, PENDING, RUNNING, CheckpointRecord, Timing, TrialRecord, TrialState
 from tune_magic.model.versions import Validity
@@ -194,11 +194,24 @@ class RunView:
         space = self.spec(version).space
         if not space.families:
             return space
+        if space.is_define_by_run:
+            return self._defined_space(space, version)
         found = self.tables.query(
             f"SELECT DISTINCT value FROM trials, json_each({SQL_RECORD}, '$.reached') WHERE run = ? AND version = ?",
             (self.record.number, version),
         )
         return space.with_members(name for (name,) in found)
+
+    def _defined_space(self, space: Space, version: int) -> Space:
+        """A define-by-run space as the trials have defined it. Of a name's distributions, it has any one."""
+        found = self.tables.query(
+            f"SELECT DISTINCT value FROM trials, json_each({SQL_RECORD}, '$.definition.distributions') "
+            "WHERE run = ? AND version = ?",
+            (self.record.number, version),
+        )
+        defined = {p.name: p for p in (codec.decode(Parameter, json.loads(text)) for (text,) in found)}
+        space = space.with_members(defined)
+        return replace(space, parameters=tuple(defined[parameter.name] for parameter in space.parameters))
 
     def _scores(self, condition: str = "", *values: Any) -> list[Score]:
         """The scores that count, among the trials that meet an SQL condition."""

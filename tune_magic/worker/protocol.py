@@ -10,7 +10,7 @@ from tune_magic.model.spec import Spec
 from tune_magic.model.trial import CheckpointRecord
 from tune_magic.store.layout import Folder
 
-VERSION = 5
+VERSION = 6
 """The protocol's version. Each node has its own install, so raise this when an older one could not work with ours."""
 
 

@@ -55,7 +55,8 @@ def announce(name: str, reply: Message, before: RunRecord | None, state: RunStat
 
 def _budget(settings: Settings) -> str:
     sizes = [plural(settings.step_budget, "step")] if settings.step_budget else []
-    return "a budget of " + " or ".join([*sizes, *map(show_duration, filter(None, [settings.time_budget]))])
+    sizes += map(show_duration, filter(None, [settings.time_budget]))
+    return f"a budget of {' or '.join(sizes)}" if sizes else "no limit on its trials"
 
 
 def _stopping(settings: Settings) -> str:
@@ -74,7 +75,8 @@ def _ending(run: RunRecord | None, state: RunState | None) -> tuple[str, str]:
     if run and run.hold is None and run.stop and run.stop.is_early:
         change = f"Change --{run.stop.option} or resume" if run.stop.option else "Resume"
         return "stopped early", f"{run.stop.reason} {change} it to go on, or add"
-    if run and (run.hold is Hold.BUDGET or run.spec.settings.samples == OPEN_ENDED):
+    is_open_ended = run and run.spec.settings.samples == OPEN_ENDED and not run.spec.space.is_define_by_run
+    if run and (run.hold is Hold.BUDGET or is_open_ended):
         kind = spent_budget(run) or ("step" if run.spec.settings.step_budget else "time")
         return f"finished its {kind} budget", f"Raise --{kind}-budget to go on, or add"
     return "finished", "Add"

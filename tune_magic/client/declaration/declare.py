@@ -31,8 +31,10 @@ from tune_magic.model.run import RunRecord
 from tune_magic.model.settings import resources, stopping
 from tune_magic.model.settings.options import check_name
 from tune_magic.model.settings.resources import Request
+from tune_magic.model.spaces.families import DEFINE_BY_RUN
 from tune_magic.model.spaces.space import Space, build_space, check_size
 from tune_magic.model.spec import AUTO, OPEN_ENDED, PROMOTION, Settings, Spec
+from tune_magic.model.trial import ImportedTrial
 from tune_magic.program.package_versions import version_of
 from tune_magic.rpc.wire import Message
 from tune_magic.search.random_search import RandomSearch
@@ -97,12 +99,19 @@ class Declaration:
         trainable, space, options = ray_tune.adapt(code.trainable, space, options)
         code = self._code = replace(code, trainable=trainable)
         _check_objective(options)
-        if code.cell is None:
+        if code.cell is None and space != DEFINE_BY_RUN:  # An Optuna objective makes its own steps.
             check_trainable(code.trainable)
             objective = options.get("metric")
             loops = plan_trainable(UserCode(code.namespaces[0], trainable=code.trainable), objective)
             code = self._code = replace(code, loops=loops)
         self._space, self._objects = build_space(space, conditional, secrets.Secrets().mask)
+        self._imported: list[ImportedTrial] = []
+        if "study" in options:
+            from tune_magic.integrations.optuna.importing import import_study
+
+            self._imported, digest, remark = import_study(options, self._space, self._objects)
+            options = {**options, "imported": digest}
+            self.remarks += filter(None, [remark])
         has_choice = self._space.is_random or self._space.grid_size > 1
         self._is_auto_implied = implies_auto(options) and has_choice and _trials_end(code, options)
         self._options = options
@@ -226,6 +235,7 @@ class Declaration:
             "spec": codec.encode(spec),
             "request_id": uuid.uuid4().hex,
             "changed_files": changed_files,
+            "imported": codec.encode(self._imported),
             "new": self._new,
             "update": self._update,
             "target": targets.to_stored(self._target, Path.cwd().resolve(), forwarding.settings_of_this_process()),
@@ -271,7 +281,7 @@ def _settings(options: Mapping[str, Any], space: Space, code: Code) -> Settings:
     has_defaults = bool(space.defaults.keys() - {parameter.name for parameter in space.grid})
     first, usual = points + has_defaults, search_limits.implied_samples(options) or DEFAULT_SAMPLES
     has_budget = "step_budget" in given or ("time_budget" in given and given["search"] == AUTO)
-    if has_budget and space.is_random and "samples" not in given:
+    if (has_budget or space.is_define_by_run) and space.is_random and "samples" not in given:
         given["samples"] = OPEN_ENDED
     elif given.setdefault("samples", max(first, usual if space.is_random else 1)) < first:
         what = f"{points} points to try first{', after the defaults' * has_defaults}"

@@ -61,6 +61,10 @@ class Policies:
         samplers = sys.modules.get("optuna.samplers")
         if isinstance(search, str):
             name = self.settings["search"] = search
+        elif self._space.is_define_by_run:
+            described = _described(search.sampler) | {"pruner": _described(search.pruner)}
+            self.settings |= {"search": OWN_SEARCH, "search_settings": described}
+            name, self.objects[SEARCH] = "", search
         elif isinstance(search, Searcher) or (samplers and isinstance(search, samplers.BaseSampler)):
             self.settings |= {"search": OWN_SEARCH, "search_settings": _described(search)}
             if isinstance(search, Searcher):

@@ -1,6 +1,7 @@
 """Detecting mistakes that would waste a whole run. Each gives a notice, or halts the run so that it can be resumed."""
 
 import re
+from itertools import islice
 
 from tune_magic.engine.checks.ties import check_ties
 from tune_magic.engine.live_run import LiveRun
@@ -59,12 +60,17 @@ def _show_declared_notices(live: LiveRun) -> None:
 
 def _halt_if_none_reports(live: LiveRun, ended: TrialRecord) -> None:
     """Halt if no trial reports the objective. It waits for several, as code may rightly skip a senseless config."""
-    run, metric, done = live.run, live.settings.metric, live.by_state[DONE]
-    if not metric or run.objective_seen or run.overruled or not done:
+    run, metric = live.run, live.settings.metric
+    if not metric or run.objective_seen or run.overruled:
+        return
+    if not (done := [index for index in live.by_state[DONE] if not live.trials[index].is_imported]):
         return
     is_no_number = ended.state is DONE and ended.latest.get(metric) is not None
     reason = _missing_objective(metric, ended if is_no_number else live.trials[min(done)])
     count = min(_trials_to_wait_for(live), run.total)
+    count = (
+        min(count + sum(trial.is_imported for trial in live.trials), run.total) if run.spec.settings.imported else count
+    )
     over = sum(trial.state not in UNFINISHED for trial in live.trials[:count])
     is_costly = len(done) >= FIRST_TRIALS and run.elapsed >= _SILENT_SECONDS and live.trials[0].state is DONE
     if is_no_number or over == count or is_costly:
@@ -121,11 +127,11 @@ def check_first_trials(live: LiveRun, failed: TrialRecord) -> None:
     _check_whole_numbers(live, failed)
     check_ties(live)
     _halt_if_none_reports(live, failed)
-    first = live.trials[:FIRST_TRIALS]
-    if failed.id >= FIRST_TRIALS or live.run.overruled or len(first) < FIRST_TRIALS:
+    first = list(islice((trial for trial in live.trials if not trial.is_imported), FIRST_TRIALS))
+    if len(first) < FIRST_TRIALS or failed.id > first[-1].id or live.run.overruled:
         return
     if all(trial.state is FAILED for trial in first):
-        live.halt(f"The first {FIRST_TRIALS} trials all failed. Trial 0:\n{first[0].error}")
+        live.halt(f"The first {FIRST_TRIALS} trials all failed. Trial {first[0].id}:\n{first[0].error}")
 
 
 def _check_whole_numbers(live: LiveRun, failed: TrialRecord) -> None:

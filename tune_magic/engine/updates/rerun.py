@@ -131,6 +131,7 @@ def _changed_fixed_settings(run: RunRecord, new: Settings) -> list[str]:
         "the ranking": old.rank != new.rank,
         "the search": (old.search, old.search_settings) != (new.search, new.search_settings),
         "the points to try first": identity(old.points) != identity(new.points),
+        "the study": old.imported != new.imported,
         "the warm start": new.warm_start and not old.warm_start,
         "the scheduler": (old.scheduler, old.scheduler_settings) != (new.scheduler, new.scheduler_settings),
         # Writing down the seed that was chosen is no change, but taking a seed away asks for other samples.

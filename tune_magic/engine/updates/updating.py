@@ -152,7 +152,7 @@ def _offers(parameter: Parameter, value: Any) -> bool:
     if parameter.kind in _LISTED:
         equal = (option for option in parameter.args if option == value or option != option)
         return identity(value) in map(identity, equal)
-    if parameter.kind == "sample_from":
+    if parameter.kind in ("sample_from", families.ASKED):
         return True
     lower, upper = points.bounds(parameter)
     return (

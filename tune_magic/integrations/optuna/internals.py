@@ -60,3 +60,89 @@ def starting_at(sampler: Any, params: dict[str, Any]) -> Any:
     copied = copy.copy(sampler)
     copied._x0, copied._source_trials = params, None
     return copied
+
+
+def storage_of(study: Any) -> Any:
+    return study._storage
+
+
+def study_id(study: Any) -> int:
+    return int(study._study_id)
+
+
+def contains(distribution: Any, value: Any) -> bool:
+    try:
+        return bool(distribution._contains(distribution.to_internal_repr(value)))
+    except (TypeError, ValueError):
+        return False
+
+
+def has_constraints(sampler: Any) -> bool:
+    """Whether a sampler, or one that it wraps, was given a `constraints_func`."""
+    inner = (item for item in vars(sampler).values() if isinstance(item, sys.modules["optuna.samplers"].BaseSampler))
+    return getattr(sampler, "_constraints_func", None) is not None or any(map(has_constraints, inner))
+
+
+def is_grid_taken(study: Any, promised: int) -> bool:
+    """Whether a `GridSampler` has given out every point, if `promised` more go to trials that have not begun."""
+    sampler = study.sampler
+    if not isinstance(sampler, sys.modules["optuna.samplers"].GridSampler):
+        return False
+    attrs = (trial.system_attrs for trial in study.get_trials(deepcopy=False))
+    taken = {
+        each["grid_id"] for each in attrs if "grid_id" in each and sampler._same_search_space(each["search_space"])
+    }
+    return bool(len(taken) + promised >= sampler._n_min_trials)
+
+
+def is_of_one_attempt(key: str) -> bool:
+    """Whether this system attribute follows from a trial's results, so that a trial which starts over must lose it."""
+    return key.startswith(("completed_rung_", "constraints"))
+
+
+def replace_trial(study: Any, trial: Any) -> None:
+    """Put a `FrozenTrial` in an in-memory study, in its number's place or at the end, whatever was there.
+
+    Unlike `add_trial`, it takes values outside their ranges, as a trial that was enqueued with them has.
+    """
+    storage, number = study._storage, trial.number
+    stored = storage._studies[study._study_id]
+    if number == len(stored.trials):
+        storage.create_new_trial(study._study_id, trial)
+    else:
+        trial._trial_id, stored.trials[number] = number, trial
+        forget_study(study.sampler)
+        if stored.best_trial_id == number:
+            stored.best_trial_id = None
+            for each in range(len(stored.trials)):
+                storage._update_cache(each, study._study_id)
+    study._thread_local.cached_all_trials = None
+
+
+def suggest(trial: Any, name: str, distribution: Any, given: dict[str, Any]) -> Any:
+    """What any of a trial's `suggest_` methods returns. A value in `given` is used without asking the sampler."""
+    trial._fixed_params = given
+    return trial._suggest(name, distribution)
+
+
+def joint_sample(trial: Any) -> tuple[Any, Any]:
+    """The values that a sampler has drawn together for a running trial, before it asked for them, with their space."""
+    return trial._relative_params, trial.relative_search_space
+
+
+def continue_trial(study: Any, number: int, sample: tuple[Any, Any]) -> Any:
+    """A `Trial` for one that its sampler has already met, with its `joint_sample`."""
+    optuna = sys.modules["optuna"]
+    sampler, study.sampler = study.sampler, optuna.samplers.RandomSampler()
+    trial = optuna.Trial(study, number)
+    study.sampler, (trial._relative_params, trial.relative_search_space) = sampler, sample
+    return trial
+
+
+def seed_if_unseeded(sampler: Any, seed: int) -> None:
+    """Give a sampler that was made without a seed, and those that it wraps, the generators of one made with `seed`."""
+    for item in vars(sampler).values():
+        if type(item).__name__ == "LazyRandomState" and item._rng is None:
+            item.rng.seed(seed)
+        elif isinstance(item, sys.modules["optuna.samplers"].BaseSampler):
+            seed_if_unseeded(item, seed)

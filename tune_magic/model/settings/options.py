@@ -187,6 +187,8 @@ _TABLE = (
            ("search_alg", "searcher", "sampler")),
     Option("points", "VARIABLE", _listed, "a list of configs to try first", ("points_to_evaluate",), variable=True),
     Option("warm_start", None, switch, "begin with the best configs of the experiment's earlier runs"),
+    Option("study", "VARIABLE", lambda value: value,
+           "an Optuna study whose finished trials the run takes over, without running them again", variable=True),
     Option("scheduler", "NAME", _name_or_object(*SCHEDULERS),
            "which trials go on: fifo (all; the default), asha (the default with --vary), median, hyperband, pbt, "
            "or a variable"),

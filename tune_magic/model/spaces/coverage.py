@@ -78,6 +78,7 @@ class Coverage:
         draws_repeat = has_finite_part and all(is_discrete(p) or p.conditional for p in space.declared)
         return (
             space.is_random
+            and not space.is_define_by_run
             and (has_searcher or draws_repeat)
             and not any(p.kind == "sample_from" for p in space.declared)
             and all(len(set(map(identity, p.args))) == len(p.args) for p in space.grid)

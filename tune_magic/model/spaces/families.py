@@ -14,10 +14,16 @@ SEED = "<seed>"
 """The key in a trial's params of the text that seeds its families' members."""
 OUTSIDE = "outer"
 """What stands in a member's name, in place of numbers, when its function is called from outside the loop."""
+ASKED = "asked"
+"""The kind of a family that has no distribution. A trial gives one for each member, and its searcher the value."""
 
 
 class Repeated(Distribution):
     """A family's distribution, in a declared space."""
+
+
+DEFINE_BY_RUN = {"*": Repeated(ASKED, ())}
+"""The declared space of code that defines all its hyperparameters as it runs."""
 
 
 def wildcards(family: str, name: str) -> tuple[str, ...] | None:

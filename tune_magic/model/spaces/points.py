@@ -7,6 +7,7 @@ from typing import Any
 from tune_magic.model.errors import DeclarationError, did_you_mean
 from tune_magic.model.settings import quantities
 from tune_magic.model.spaces import fields, plain
+from tune_magic.model.spaces.families import ASKED
 from tune_magic.model.spaces.plain import Opaque, Slot
 from tune_magic.model.spaces.space import OBJECT, Parameter, Params, Space, full_name, identity
 
@@ -96,6 +97,8 @@ def _checked(value: Any, parameter: Parameter, objects: Mapping[str, Any]) -> An
             if isinstance(value, str) and isinstance(option, str) and value == plain.escape_surrogates(option):
                 return option
         raise ValueError(f"{given}, which is not among its options: {', '.join(map(repr, args)):.200}.")
+    if kind == ASKED:  # Its distribution is known only once the trial asks for it.
+        return plain.unwrap_scalars(value) if plain.is_plain(value) else Opaque("", plain.label(value))
     if kind == "sample_from":
         if not plain.is_plain(value):
             raise ValueError(f"{given}. Leave it out, to have its sample_from function make it.")

@@ -11,7 +11,7 @@ from tune_magic.model.errors import DeclarationError
 from tune_magic.model.settings import limits
 from tune_magic.model.spaces import fields, plain
 from tune_magic.model.spaces.distributions import Distribution, grid_search
-from tune_magic.model.spaces.families import Repeated, family_of, natural_order
+from tune_magic.model.spaces.families import ASKED, Repeated, family_of, natural_order
 from tune_magic.model.spaces.plain import Opaque, Slot
 
 Params = Annotated[dict[str, Any], "params"]
@@ -55,6 +55,11 @@ class Space:
     def is_random(self) -> bool:
         """Whether samples can differ. A choice of one option is a constant."""
         return any(p.kind != "grid_search" and (p.kind != "choice" or len(p.args) > 1) for p in self.declared)
+
+    @property
+    def is_define_by_run(self) -> bool:
+        """Whether trials ask the searcher for their values as they run, as Optuna's do."""
+        return any(family.kind == ASKED for family in self.families)
 
     @property
     def declared(self) -> tuple[Parameter, ...]:

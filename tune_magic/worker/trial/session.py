@@ -5,6 +5,7 @@ row to `Session.record`, with a snapshot from `Session.checkpoints` if the row h
 """
 
 import os
+import queue
 import threading
 import time
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from tune_magic.checkpoints.interval import CheckpointInterval
 from tune_magic.checkpoints.snapshots import StepSnapshot
 from tune_magic.engine import events as ev
 from tune_magic.engine.events import Outcome
-from tune_magic.engine.instructions import ChangeSettings, Instruction, Proceed, Yield
+from tune_magic.engine.instructions import Answer, ChangeSettings, Instruction, Proceed, Yield
 from tune_magic.model import results
 from tune_magic.model.errors import TuneError
 from tune_magic.model.settings.stopping import first_met
@@ -48,6 +49,7 @@ class Orders:
         self.yielding: Yield | None = None
         self.milestone: int | None = None
         self.may_proceed = threading.Event()
+        self.answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def take(self, instruction: Instruction) -> None:
         match instruction:
@@ -58,6 +60,8 @@ class Orders:
             case Proceed():
                 self.milestone = instruction.milestone
                 self.may_proceed.set()
+            case Answer():
+                self.answers.put(instruction.answer)
 
 
 class Session:
@@ -152,6 +156,15 @@ class Session:
         if self._at_milestone:
             self.orders.may_proceed.wait()
             self._at_milestone, self.step_began = False, time.perf_counter()
+
+    def ask_searcher(self, question: bytes) -> bytes:
+        """Wait for the searcher's answer. That time is no part of the trial's."""
+        with self.lock:
+            asked_at = time.perf_counter()
+            self.send(ev.Asked, question)
+            answer = self.orders.answers.get()
+            self.step_began += time.perf_counter() - asked_at
+        return answer
 
     def time_step(self) -> None:
         """Add the step that has just ended to the trial's time."""

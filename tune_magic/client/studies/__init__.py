@@ -1,0 +1,1 @@
+"""Running Optuna's objective functions."""

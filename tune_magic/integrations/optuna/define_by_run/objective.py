@@ -1,0 +1,123 @@
+"""An Optuna objective as a trainable, and what its study is made of."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import optuna
+from optuna.trial import TrialState as OptunaState
+
+from tune_magic.checkpoints import contents
+from tune_magic.checkpoints.snapshots import PackedState
+from tune_magic.engine import events as ev
+from tune_magic.engine.events import Outcome
+from tune_magic.integrations.optuna import conversion
+from tune_magic.integrations.optuna.define_by_run.remote import StudyLink, remote_trial
+from tune_magic.model.errors import TuneError
+from tune_magic.model.objectives import Objectives
+from tune_magic.model.settings.quantities import plural
+from tune_magic.model.spaces import plain
+from tune_magic.model.trial import Metrics
+from tune_magic.worker.trial.api import current_session
+from tune_magic.worker.trial.session import Session, TrialEnded
+
+_UNREQUIRED = (
+    f"Trials break constraints that were not seen when the run was declared, and may still be best. To rule them out, "
+    f"give require='{conversion.VIOLATION}<=0'."
+)
+
+
+@dataclass
+class StudySetup:
+    """The run's searcher, as it is stored with the code."""
+
+    name: str
+    sampler: Any
+    """None for Optuna's default, with the run's seed."""
+    pruner: Any
+    callbacks: list[Callable[..., Any]]
+    user_attrs: dict[str, Any]
+
+
+class OptunaObjective:
+    def __init__(self, function: Callable[..., Any], study_name: str, may_prune: bool) -> None:
+        self.function, self.study_name, self.may_prune = function, study_name, may_prune
+
+    def __call__(self, config: Any) -> None:
+        session = current_session("optimize")
+        objectives = session.orders.settings.objectives
+        link = StudyLink.current = StudyLink(session)
+        modes = [objective.mode for objective in objectives.each]
+        trial = remote_trial(self.study_name, session.assignment.trial, modes, self.may_prune)
+        try:
+            values = _checked(self.function(trial), len(modes))
+        except optuna.TrialPruned as pruned:
+            _finish(link, OptunaState.PRUNED, None)
+            step = session.row.get(conversion.STEP)
+            reason = "pruned by its objective" if step is None else f"pruned at step {step}"
+            session.end(Outcome.PRUNED, f"{reason}: {pruned!s:.200}" if str(pruned) else reason)
+        except TrialEnded:  # A limit or a scheduler of ours has ended it, and the study hears of that from the runner.
+            _finish(link, OptunaState.RUNNING, None)
+            raise
+        except Exception:
+            _finish(link, OptunaState.FAIL, None)
+            raise
+        else:
+            _finish(link, OptunaState.COMPLETE, values)
+
+
+def _checked(returned: Any, count: int) -> list[float]:
+    """The objective's values. What Optuna would fail the trial for raises."""
+    items = returned if isinstance(returned, Sequence) and not isinstance(returned, str) else [returned]
+    try:
+        values = [float(item) for item in items]
+    except (TypeError, ValueError):
+        values = []
+    if len(values) != count or any(map(math.isnan, values)):
+        hint = " For several objectives, give directions=[…]." if len(values) > count == 1 else ""
+        wanted = "a number" if count == 1 else plural(count, "number")
+        raise TuneError(f"The objective must return {wanted}, but it returned {plain.label(returned)}.{hint}")
+    return values
+
+
+def _finish(link: StudyLink, state: OptunaState, values: list[float] | None) -> None:
+    """Tell the study how the trial has ended, and record the trial's values and user attributes."""
+    session, objectives = link.session, link.session.orders.settings.objectives
+    names, attributes = [each.metric for each in objectives.each], conversion.stored_attributes(link.user_attributes)
+    row = dict(zip(names, values or (), strict=False)) | conversion.attribute_metrics(attributes, names)
+    link.tell("set_user_attrs", attributes)  # The objective may have added to a list since it was set.
+    own = [rule for rule in objectives.requirements if rule.metric != conversion.VIOLATION]
+    for rule in own if values else ():
+        link.tell("set_system_attr", f"constraints:{rule}", Objectives((), (rule,)).violation(row))
+    violation = link.ask("finish", state, values)
+    if values is None:
+        _add_to_last_row(session, row)
+        return
+    if len(own) < len(objectives.requirements):
+        row[conversion.VIOLATION] = violation
+    elif violation and not own:
+        row[conversion.VIOLATION] = violation
+        session.send_notice("constraints", _UNREQUIRED)
+    assert session.function
+    session.function.report_returned(row)
+    if not plain.is_plain(link.user_attributes):
+        _save_objects(session, link.user_attributes)
+
+
+def _add_to_last_row(session: Session, metrics: Metrics) -> None:
+    if metrics and session.iteration:
+        session.send(ev.Reported, session.iteration, session.row | metrics, False, None, session.seconds)
+    elif metrics:
+        session.orders.milestone = None
+        session.record(metrics)
+
+
+def _save_objects(session: Session, attributes: dict[str, Any]) -> None:
+    """Store the user attributes for `load()`, as they hold objects, such as a model."""
+    try:
+        state = replace(PackedState("object", contents.pack_object(attributes, session.namespace)), resumable=False)
+    except Exception as error:
+        session.send_notice("user attributes", f"load() will not have the trials' user attributes. {error}")
+    else:
+        session.checkpoints.store(session.checkpoints.take(state, session.iteration, session.row))

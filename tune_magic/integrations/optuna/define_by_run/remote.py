@@ -1,0 +1,152 @@
+"""The study as a trial's process sees it. Whatever needs no answer waits, and goes with the next question.
+
+The classes hold nothing of the process, as libraries copy and pickle a trial along with their callbacks. A copy in
+another process reports to nobody and is never pruned, as a copy of one of Optuna's own trials would be.
+"""
+
+import pickle
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, cast
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial
+from optuna.trial import TrialState as OptunaState
+
+from tune_magic.integrations.optuna import conversion
+from tune_magic.integrations.optuna.define_by_run.messages import Call, CallResult
+from tune_magic.model.errors import TuneError
+from tune_magic.worker.trial.session import Session
+
+_ELSEWHERE = (
+    "This is a copy of the trial in another process, which cannot reach its study. "
+    "Call suggest_ in the objective's own process, and pass the values on."
+)
+
+
+class StudyLink:
+    """One attempt's line to the study."""
+
+    current: ClassVar["StudyLink | None"] = None
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.user_attributes: dict[str, Any] = {}
+        """The trial's user attributes, as the objects that they are."""
+        self._waiting = [Call("begin")]
+
+    @classmethod
+    def here(cls) -> "StudyLink | None":
+        return cls.current if cls.current and cls.current.session.is_own_process else None
+
+    def tell(self, method: str, *arguments: Any) -> None:
+        with self.session.lock:
+            self._waiting.append(Call(method, arguments))
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        with self.session.lock:
+            calls, self._waiting = [*self._waiting, Call(method, arguments)], []
+            result: CallResult = pickle.loads(self.session.ask_searcher(pickle.dumps(calls)))
+        if result.error:
+            raise result.error
+        return result.value
+
+
+def _ask(method: str, *arguments: Any) -> Any:
+    if not (link := StudyLink.here()):
+        raise TuneError(_ELSEWHERE)
+    return link.ask(method, *arguments)
+
+
+class RemoteSampler(optuna.samplers.BaseSampler):
+    def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
+        return {}
+
+    def sample_relative(
+        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        return {}
+
+    def sample_independent(
+        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Any:
+        """Only a choice's index travels, so the objective gets its own object."""
+        value = _ask("suggest", conversion.to_parameter(param_name, param_distribution))
+        return param_distribution.choices[value] if isinstance(param_distribution, CategoricalDistribution) else value
+
+
+class RemotePruner(optuna.pruners.BasePruner):
+    def __init__(self, may_prune: bool) -> None:
+        self._may_prune = may_prune
+
+    def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
+        return bool(self._may_prune and StudyLink.here() and _ask("should_prune"))
+
+
+class RemoteStorage:
+    """The part of Optuna's storage interface that a running trial uses. Its other `get_` methods ask the study."""
+
+    def __init__(self, number: int, directions: list[StudyDirection]) -> None:
+        self._directions, self._trial = directions, optuna.trial.create_trial(state=OptunaState.RUNNING)
+        self._trial.number = number
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if not name.startswith("get_"):
+            raise AttributeError(f"A trial of tune.optimize cannot use its storage's {name}.")
+        return partial(self._read, name)
+
+    def _read(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        return _ask("read", method, arguments, keywords)
+
+    def get_study_id_from_name(self, study_name: str) -> int:
+        return 0
+
+    def get_study_directions(self, study_id: int) -> list[StudyDirection]:
+        return self._directions
+
+    def get_trial(self, trial_id: int) -> Any:
+        return self._trial if trial_id == self._trial.number else self._read("get_trial", trial_id)
+
+    def get_trial_system_attrs(self, trial_id: int) -> dict[str, Any]:
+        return dict(self.get_trial(trial_id).system_attrs)
+
+    def set_trial_param(self, trial_id: int, name: str, value: float, distribution: BaseDistribution) -> None:
+        if distribution.single() and (link := StudyLink.here()):  # The sampler has not been asked about it.
+            link.tell("suggest", conversion.to_parameter(name, distribution))
+
+    def set_trial_intermediate_value(self, trial_id: int, step: int, value: float) -> None:
+        if link := StudyLink.here():
+            link.tell("report", value, step)
+            link.session.report({str(link.session.orders.settings.metric): value, conversion.STEP: step}, None)
+
+    def set_trial_user_attr(self, trial_id: int, key: str, value: Any) -> None:
+        if link := StudyLink.here():
+            link.user_attributes[key] = value
+            link.tell("set_user_attrs", conversion.stored_attributes({key: value}))
+
+    def set_trial_system_attr(self, trial_id: int, key: str, value: Any) -> None:
+        self._trial.system_attrs[key] = value
+        if link := StudyLink.here():
+            link.tell("set_system_attr", key, value)
+
+    def set_study_user_attr(self, study_id: int, key: str, value: Any) -> None:
+        _ask("call_study", "set_user_attr", *conversion.stored_attributes({key: value}).popitem())
+
+
+class RemoteStudy(optuna.Study):
+    def stop(self) -> None:
+        _ask("call_study", "stop")
+
+    def enqueue_trial(
+        self, params: dict[str, Any], user_attrs: dict[str, Any] | None = None, skip_if_exists: bool = False
+    ) -> None:
+        values = {name: conversion.stored_choices([value])[0] for name, value in params.items()}
+        _ask("call_study", "enqueue_trial", values, conversion.stored_attributes(user_attrs or {}), skip_if_exists)
+
+
+def remote_trial(name: str, number: int, modes: list[str], may_prune: bool) -> optuna.Trial:
+    directions = [StudyDirection.MINIMIZE if mode == "min" else StudyDirection.MAXIMIZE for mode in modes]
+    storage = cast(optuna.storages.BaseStorage, RemoteStorage(number, directions))
+    return optuna.Trial(RemoteStudy(name, storage, RemoteSampler(), RemotePruner(may_prune)), number)
