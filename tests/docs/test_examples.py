@@ -337,6 +337,15 @@ def test_the_searcher_keeps_near_the_best_so_far(reader, notebook):
 
 
 @pytest.mark.slow
+@examples("optuna.md", "Running an objective", "A run as a study", "Starting from a study")
+def test_an_optuna_objective_runs_and_its_study_begins_another_run(reader, notebook):
+    reader.run()
+
+    assert notebook["study"].best_params == notebook["experiment"].best.config
+    assert len(notebook["more"].trials) == 15
+
+
+@pytest.mark.slow
 @examples("coming-from.md", "Coming from Ray Tune or Optuna")
 def test_ray_tunes_objects_run_as_they_are(reader, notebook):
     reader.run()

@@ -3,6 +3,7 @@
 import pickle
 
 import optuna
+import pytest
 from optuna.distributions import FloatDistribution
 
 from tune_magic.integrations.optuna import internals
@@ -78,3 +79,44 @@ def test_cma_es_begins_where_we_tell_it_to():
     drawn = [trial.params for trial in study_with(sampler, finished=20).trials[1:]]
 
     assert all(params["x"] > params["y"] for params in drawn), "CmaEsSampler no longer begins at _x0."
+
+
+@pytest.mark.parametrize("direction", ["minimize", "maximize"])
+def test_the_bars_say_exactly_which_trials_a_percentile_pruner_prunes(direction):
+    pruner = optuna.pruners.PercentilePruner(25, n_startup_trials=3, n_warmup_steps=1, n_min_trials=2)
+    study, sign = optuna.create_study(direction=direction, pruner=pruner), 1 if direction == "minimize" else -1
+    for number, value in enumerate([5, 3, 8, 1, 9, 4, 2, 7]):
+        trial, bars = study.ask(), internals.pruning_bars(study)
+        for step in range(2 + number % 3):
+            trial.report(value, step)
+            assert trial.should_prune() == (sign * value > sign * bars.get(step, float("nan")))
+        study.tell(trial, value)
+
+    assert bars.keys() == {1, 2, 3}
+    assert internals.pruning_bars(optuna.create_study(pruner=optuna.pruners.HyperbandPruner())) is None
+
+
+def test_a_replaced_trial_is_no_longer_best_and_a_continued_one_keeps_its_joint_sample():
+    sampler = optuna.samplers.TPESampler(n_startup_trials=1, multivariate=True)
+    study, space = optuna.create_study(sampler=sampler), dict.fromkeys("xy", FloatDistribution(0, 1))
+    for value in (2, 1, 3):
+        study.tell(study.ask(space), value)
+    blank = optuna.trial.create_trial(state=optuna.trial.TrialState.RUNNING)
+    blank.number = 1
+    internals.replace_trial(study, blank)
+    assert study.best_trial.number == 0
+
+    sample = internals.joint_sample(study.ask({"x": space["x"]}))
+    continued = internals.continue_trial(study, 3, sample)
+    assert internals.suggest(continued, "y", space["y"], {}) == sample[0]["y"]
+    assert internals.suggest(continued, "z", space["y"], {"z": 0.5}) == 0.5
+
+
+def test_an_unseeded_sampler_takes_a_seed_and_a_seeded_one_keeps_its_own():
+    def draws(sampler, seed=None):
+        if seed is not None:
+            internals.seed_if_unseeded(sampler, seed)
+        return [trial.params for trial in study_with(sampler, 3).trials]
+
+    tpe = optuna.samplers.TPESampler
+    assert draws(tpe(), 5) == draws(tpe(seed=5)) == draws(tpe(seed=5), 6)

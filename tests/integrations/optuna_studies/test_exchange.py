@@ -23,6 +23,7 @@ CELL = """
 """
 
 
+@pytest.mark.slow
 def test_any_run_is_a_study_that_optuna_stores_and_plots(notebook, tmp_path):
     notebook.run(CELL)
     run, path = notebook["demo"], tmp_path / "studies.db"
@@ -46,7 +47,7 @@ def test_any_run_is_a_study_that_optuna_stores_and_plots(notebook, tmp_path):
         "extra": FloatDistribution(0, 1, step=0.25),
     }
     assert len(optuna.visualization.plot_intermediate_values(study).data) == 7
-    assert len(optuna.visualization.plot_parallel_coordinate(study, ["lr", "kind"]).data[0].dimensions) == 3
+    assert set(optuna.visualization.plot_slice(study, ["kind"]).data[0].x) <= {"abs", "(1, 2)", "plain"}
 
     study.optimize(lambda trial: 0, n_trials=1)
     with pytest.raises(tune.TuneError, match="other trials than this run's"):

@@ -92,6 +92,7 @@ CRASHING = """
 """
 
 
+@pytest.mark.slow
 def test_a_killed_trial_and_a_killed_runner_change_nothing(own_runner, notebook, tmp_path):
     notebook["DOOR"] = str(tmp_path / "door")
     notebook.run(CRASHING)

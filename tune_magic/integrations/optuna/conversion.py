@@ -19,7 +19,7 @@ from tune_magic.model.trial import DONE, FAILED, KILLED, PRUNED, Definition, Met
 from tune_magic.serialization.secrets import Secrets
 from tune_magic.worker.trial.metrics import to_row
 
-STEP = "step"
+STEP = "reported_step"
 """The metric that marks a row as one of `trial.report`, and holds its step."""
 VIOLATION = "constraint_violation"
 """The metric that holds the sum of a trial's constraints that are above 0."""

@@ -146,3 +146,20 @@ def seed_if_unseeded(sampler: Any, seed: int) -> None:
             item.rng.seed(seed)
         elif isinstance(item, sys.modules["optuna.samplers"].BaseSampler):
             seed_if_unseeded(item, seed)
+
+
+def pruning_bars(study: Any) -> dict[int, float] | None:
+    """By step, the value that a trial must have reached for a median or percentile pruner to spare it for certain.
+
+    At any other step it is spared too, unless it has only reported NaN. None for another kind of pruner.
+    """
+    optuna, pruner = sys.modules["optuna"], study.pruner
+    if type(pruner) not in (optuna.pruners.MedianPruner, optuna.pruners.PercentilePruner):
+        return None
+    complete = study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.COMPLETE])
+    steps = {step for trial in complete for step in trial.intermediate_values if step >= pruner._n_warmup_steps}
+    bar = optuna.pruners._percentile._get_percentile_intermediate_result_over_trials
+    return {
+        step: float(bar(complete, study.direction, step, pruner._percentile, pruner._n_min_trials))
+        for step in (steps if len(complete) >= pruner._n_startup_trials else ())
+    }

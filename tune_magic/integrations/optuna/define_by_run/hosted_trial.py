@@ -22,6 +22,15 @@ class HostedStudy(optuna.Study):
     queue: list[tuple[Params, Params]]
     """The values and user attributes that were enqueued, and have no trial yet."""
 
+    _bars: tuple[int, dict[int, float] | None] = -1, None
+
+    def pruning_bars(self) -> dict[int, float] | None:
+        """`internals.pruning_bars`, which change only as trials complete."""
+        count = len(self.get_trials(deepcopy=False, states=[OptunaState.COMPLETE]))
+        if count != self._bars[0]:
+            self._bars = count, internals.pruning_bars(self)
+        return self._bars[1]
+
     def stop(self) -> None:
         self.is_stopped = True
 
@@ -85,6 +94,9 @@ class HostedTrial:
 
     def should_prune(self) -> bool:
         return not self.is_spared and bool(self.trial.should_prune())
+
+    def pruning_bars(self) -> dict[int, float] | None:
+        return self._study.pruning_bars()
 
     def set_user_attrs(self, attributes: Params) -> None:
         for key, value in attributes.items():

@@ -4,7 +4,9 @@ The classes hold nothing of the process, as libraries copy and pickle a trial al
 another process reports to nobody and is never pruned, as a copy of one of Optuna's own trials would be.
 """
 
+import math
 import pickle
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, cast
@@ -20,6 +22,7 @@ from tune_magic.integrations.optuna.define_by_run.messages import Call, CallResu
 from tune_magic.model.errors import TuneError
 from tune_magic.worker.trial.session import Session
 
+_BARS_SECONDS = 1.0
 _ELSEWHERE = (
     "This is a copy of the trial in another process, which cannot reach its study. "
     "Call suggest_ in the objective's own process, and pass the values on."
@@ -80,9 +83,23 @@ class RemoteSampler(optuna.samplers.BaseSampler):
 class RemotePruner(optuna.pruners.BasePruner):
     def __init__(self, may_prune: bool) -> None:
         self._may_prune = may_prune
+        self._bars: dict[int, float] | None = {}
+        self._fetched_at = -math.inf
 
     def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
-        return bool(self._may_prune and StudyLink.here() and _ask("should_prune"))
+        if not (self._may_prune and StudyLink.here()):
+            return False
+        return not self._is_ahead(study.direction, trial) and bool(_ask("should_prune"))
+
+    def _is_ahead(self, direction: StudyDirection, trial: FrozenTrial) -> bool:
+        """Whether the study need not be asked. A boosting round may take far less time than a question does."""
+        if self._bars is not None and time.monotonic() - self._fetched_at > _BARS_SECONDS:
+            self._bars, self._fetched_at = _ask("pruning_bars"), time.monotonic()
+        values = [value for value in trial.intermediate_values.values() if not math.isnan(value)]
+        if self._bars is None or trial.last_step is None or not values:
+            return False
+        bar = self._bars.get(trial.last_step, math.nan)
+        return not (max(values) < bar if direction is StudyDirection.MAXIMIZE else min(values) > bar)
 
 
 class RemoteStorage:
