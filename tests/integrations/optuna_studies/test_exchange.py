@@ -76,5 +76,5 @@ def test_a_searcher_learns_from_a_studys_trials_which_do_not_run_again(notebook)
 
     notebook.run(cell.format("auto --step-budget 4"))
     assert sum(bool(trial.events()) for trial in notebook["auto"].trials) == 4
-    with pytest.raises(tune.DeclarationError, match="No trial of the study fits.*has x, which is not a hyperparameter"):
+    with pytest.raises(tune.DeclarationError, match=r"No trial of the study fits.*has x, which is not a hyper"):
         tune.run(lambda config: config["y"], {"y": tune.uniform(0, 1)}, metric="loss", mode="min", study=study)

@@ -131,7 +131,7 @@ class Model:
         if trial.number == 2:
             return float("nan")
         if trial.number == 3:
-            trial.suggest_categorical("fickle", ["a"] + ["b"])
+            trial.suggest_categorical("fickle", ["a", "b"])
         if trial.number == 4:
             trial.suggest_categorical("fickle", ["a", "c"])
         if trial.number == 5:
@@ -164,6 +164,21 @@ def test_objects_errors_constraints_callbacks_and_stop():
     assert study.best_trial.number == 5
     assert (study.trials[6].params["x"], study.trials[6].user_attrs["memo"]) == (0.25, "mine")
     assert study.user_attrs == {"best before": 3, "heard": [trial.state.name for trial in study.trials]}
+    assert run.reason == "The search stopped, as its study was told to stop."
+
+
+def stop_at_the_second(study, trial):
+    print("heard of", trial.number)
+    if trial.number == 1:
+        study.stop()
+
+
+def test_a_callback_stops_the_search_and_it_can_be_extended():
+    run = tune.optimize(parabola, 5, n_jobs=1, callbacks=[stop_at_the_second]).wait()
+    assert len(run.trials) == 2
+
+    run.extend(samples=6)
+    assert run.wait().logs().splitlines() == [f"heard of {number}" for number in range(6)]
 
 
 def test_in_parallel_a_grid_ends_with_each_point_tried_once():

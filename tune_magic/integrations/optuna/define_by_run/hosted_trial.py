@@ -13,12 +13,14 @@ from tune_magic.model.errors import TuneError
 from tune_magic.model.spaces import plain
 from tune_magic.model.spaces.families import SEED
 from tune_magic.model.spaces.space import Parameter, Params
+from tune_magic.worker.trial.api import stop_search
 
 
 class HostedStudy(optuna.Study):
     """A study whose trials only the runner makes, so that their numbers are the run's ids."""
 
     is_stopped = False
+    """Whether `stop` was called during the present request. From then on it is the run that knows."""
     queue: list[tuple[Params, Params]]
     """The values and user attributes that were enqueued, and have no trial yet."""
 
@@ -33,6 +35,7 @@ class HostedStudy(optuna.Study):
 
     def stop(self) -> None:
         self.is_stopped = True
+        stop_search("its study was told to stop")
 
     def enqueue_trial(
         self, params: dict[str, Any], user_attrs: dict[str, Any] | None = None, skip_if_exists: bool = False

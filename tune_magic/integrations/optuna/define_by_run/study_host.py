@@ -34,7 +34,6 @@ class StudyHost:
         warnings.filterwarnings("ignore", "Choices for a categorical")  # They are the labels of the user's objects.
         settings, self._state = spec.settings, state
         self._names = [objective.metric for objective in settings.objectives.each]
-        self._limits = [settings.samples, settings.time_budget, spec.program.archive]
         seed = (settings.seed or 0) % 2**32
         sampler = state.get("sampler") or setup.sampler or optuna.samplers.TPESampler(seed=seed)
         internals.seed_if_unseeded(sampler, seed)
@@ -56,7 +55,6 @@ class StudyHost:
         for key, value in (setup.user_attrs | state.get("user_attrs", {})).items():
             self._study.set_user_attr(key, value)
         self._study.queue = state.get("queue", [])
-        self._study.is_stopped = state.get("stopped_under") == self._limits  # A raised limit or an update reopens it.
         self._enqueued: dict[int, Params] = state.get("enqueued", {})
         """The user attributes of enqueued trials that the runner has yet to tell of."""
         self._unfinished: dict[int, HostedTrial] = {}
@@ -73,13 +71,12 @@ class StudyHost:
             "user_attrs": self._storage.get_study_user_attrs(self._id),
             "queue": study.queue,
             "enqueued": self._enqueued,
-            "stopped_under": self._limits if study.is_stopped else None,
             "begun": {number: internals.joint_sample(each.trial) for number, each in unfinished.items() if each.trial},
             "spared": [number for number, each in unfinished.items() if each.is_spared],
         }
 
     def answer(self, request: PluginRequest, rows: Mapping[int, list[Row]]) -> tuple[Params | None, StudyNews]:
-        changed = set()
+        changed, self._study.is_stopped = set(), False
         for update in request.updates:
             if update.trial.id == self._count:
                 self._add(update, rows.get(self._count, []), update.trial.version in request.dropped)
