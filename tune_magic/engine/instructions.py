@@ -73,7 +73,7 @@ class Proceed(Instruction):
 
 
 @dataclass(frozen=True)
-class Answer(Instruction):
+class SearcherAnswer(Instruction):
     """Release an attempt that has `Asked` its searcher."""
 
     answer: bytes

@@ -285,7 +285,7 @@ class PluginCalls:
                 trial_creation.add_sample(live, suggestion)
                 return
             self._update_unsent(role, plugin)
-            if not self._has_live_trials and not plugin.unsent:
+            if not (self._has_live_trials or plugin.unsent or reply.stop):
                 trial_creation.exhaust(live)
         if request.outlook and plugin.declined and not (self._has_live_trials or plugin.unsent or live.run.hold):
             promotion.check_ending(live)

@@ -108,6 +108,7 @@ class RunRecord:
     def is_closed(self) -> bool:
         """Whether the search makes no more trials, whatever samples are left."""
         return self.exhausted or self.stop is not None
+
     attributes: Params = field(default_factory=dict)
     """The user attributes of its study, if its space is defined as trials run."""
 

@@ -47,7 +47,7 @@ def test_any_run_is_a_study_that_optuna_stores_and_plots(notebook, tmp_path):
         "extra": FloatDistribution(0, 1, step=0.25),
     }
     assert len(optuna.visualization.plot_intermediate_values(study).data) == 7
-    assert set(optuna.visualization.plot_slice(study, ["kind"]).data[0].x) <= {"abs", "(1, 2)", "plain"}
+    assert len(set(optuna.visualization.plot_slice(study, ["kind"]).data[0].x)) == 3
 
     study.optimize(lambda trial: 0, n_trials=1)
     with pytest.raises(tune.TuneError, match="other trials than this run's"):
@@ -76,5 +76,7 @@ def test_a_searcher_learns_from_a_studys_trials_which_do_not_run_again(notebook)
 
     notebook.run(cell.format("auto --step-budget 4"))
     assert sum(bool(trial.events()) for trial in notebook["auto"].trials) == 4
+    with pytest.raises(tune.DeclarationError, match="directions are min, and this run's are max"):
+        tune.optimize(parabola, study=study, direction="maximize")
     with pytest.raises(tune.DeclarationError, match=r"No trial of the study fits.*has x, which is not a hyper"):
         tune.run(lambda config: config["y"], {"y": tune.uniform(0, 1)}, metric="loss", mode="min", study=study)

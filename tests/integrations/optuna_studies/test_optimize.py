@@ -260,7 +260,6 @@ def test_a_study_goes_on_as_it_would_have_under_optuna():
         ({"n_trials": 0}, "n_trials must be"),
         ({"n_jobs": 2, "concurrency": 2}, "n_jobs or concurrency"),
         ({"study": "a.db"}, "optuna.load_study"),
-        ({"study": optuna.create_study(), "direction": "maximize"}, "directions are min, and this run's are max"),
     ],
 )
 def test_a_mistake_is_refused_at_once(arguments, message, store):

@@ -4,7 +4,7 @@ An answer is sent only once the values that it gives are stored, along with the 
 over is given the same values again.
 """
 
-from tune_magic.engine.instructions import Answer
+from tune_magic.engine.instructions import SearcherAnswer
 from tune_magic.engine.live_run import LiveRun
 from tune_magic.engine.plugin_messages import Question, StudyNews
 from tune_magic.engine.updates import updating
@@ -22,7 +22,7 @@ def take(live: LiveRun, asked: list[Question], news: StudyNews) -> None:
             updating.note_result(live, trial)
             del live.questions[trial.id]
             live.last_heard[trial.id] = live.clock
-            live.changes.instructions.append(Answer(trial.id, question.lease, news.answers[trial.id]))
+            live.changes.instructions.append(SearcherAnswer(trial.id, question.lease, news.answers[trial.id]))
     for index, (values, definition) in news.trials.items():
         trial = live.trials[index]
         trial.params, trial.reached, trial.definition = trial.params | values, sorted(values), definition

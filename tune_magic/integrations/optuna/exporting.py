@@ -39,7 +39,7 @@ _COPY_OF = "tune_magic:copy_of"
 _LISTED = ("choice", "grid_search")
 
 
-class _Draw(NamedTuple):
+class _TrialValue(NamedTuple):
     trial: int
     parameter: Parameter
     value: Any
@@ -58,12 +58,12 @@ class StudyCopy:
             rows[row.trial].append(row.metrics)
         started = {entry.trial: entry.time for entry in reversed(view.events(None)) if entry.kind == "running"}
         self._trials = [self._frozen(record, rows[record.id], started.get(record.id)) for record in records]
-        draws = defaultdict[str, list[_Draw]](list)
+        draws = defaultdict[str, list[_TrialValue]](list)
         for record in records:
             values, space = view.values(record), view.spec(record.version).space
             for each in record.definition.distributions if record.definition else space.with_members(values).parameters:
                 if each.name in values and each.kind != ASKED:
-                    draws[each.name].append(_Draw(record.id, each, _scalar(values[each.name])))
+                    draws[each.name].append(_TrialValue(record.id, each, _scalar(values[each.name])))
         for name, drawn in draws.items():
             for draw, distribution in _distributions(drawn, self._run.spec.space.is_define_by_run):
                 trial = self._trials[draw.trial]
@@ -172,7 +172,7 @@ def _scalar(value: Any) -> Any:
     return value.label if isinstance(value, Opaque) else repr(value)
 
 
-def _distributions(draws: Sequence[_Draw], are_optunas: bool) -> list[tuple[_Draw, BaseDistribution]]:
+def _distributions(draws: Sequence[_TrialValue], are_optunas: bool) -> list[tuple[_TrialValue, BaseDistribution]]:
     """Each draw of one name with its own distribution, or if Optuna would refuse those, with one that holds them all.
 
     A default or a mutation may lie outside its range, and an update may have changed the options.

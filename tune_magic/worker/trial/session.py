@@ -18,7 +18,7 @@ from tune_magic.checkpoints.interval import CheckpointInterval
 from tune_magic.checkpoints.snapshots import StepSnapshot
 from tune_magic.engine import events as ev
 from tune_magic.engine.events import Outcome
-from tune_magic.engine.instructions import Answer, ChangeSettings, Instruction, Proceed, Yield
+from tune_magic.engine.instructions import ChangeSettings, Instruction, Proceed, SearcherAnswer, Yield
 from tune_magic.model import results
 from tune_magic.model.errors import TuneError
 from tune_magic.model.settings.stopping import first_met
@@ -60,7 +60,7 @@ class Orders:
             case Proceed():
                 self.milestone = instruction.milestone
                 self.may_proceed.set()
-            case Answer():
+            case SearcherAnswer():
                 self.answers.put(instruction.answer)
 
 

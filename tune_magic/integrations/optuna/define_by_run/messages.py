@@ -10,7 +10,7 @@ class Call(NamedTuple):
     arguments: tuple[Any, ...] = ()
 
 
-class CallResult(NamedTuple):
+class StudyResult(NamedTuple):
     """What came of a question, which is a list of calls: the last one's value, or the first error."""
 
     value: Any = None

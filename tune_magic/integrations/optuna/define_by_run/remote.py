@@ -18,7 +18,7 @@ from optuna.trial import FrozenTrial
 from optuna.trial import TrialState as OptunaState
 
 from tune_magic.integrations.optuna import conversion
-from tune_magic.integrations.optuna.define_by_run.messages import Call, CallResult
+from tune_magic.integrations.optuna.define_by_run.messages import Call, StudyResult
 from tune_magic.model.errors import TuneError
 from tune_magic.worker.trial.session import Session
 
@@ -51,7 +51,7 @@ class StudyLink:
     def ask(self, method: str, *arguments: Any) -> Any:
         with self.session.lock:
             calls, self._waiting = [*self._waiting, Call(method, arguments)], []
-            result: CallResult = pickle.loads(self.session.ask_searcher(pickle.dumps(calls)))
+            result: StudyResult = pickle.loads(self.session.ask_searcher(pickle.dumps(calls)))
         if result.error:
             raise result.error
         return result.value

@@ -20,7 +20,7 @@ from tune_magic.engine.instructions import Row
 from tune_magic.engine.plugin_messages import PluginRequest, StudyNews, TrialSummary, TrialUpdate
 from tune_magic.integrations.optuna import conversion, internals
 from tune_magic.integrations.optuna.define_by_run.hosted_trial import HostedStudy, HostedTrial
-from tune_magic.integrations.optuna.define_by_run.messages import Call, CallResult
+from tune_magic.integrations.optuna.define_by_run.messages import Call, StudyResult
 from tune_magic.integrations.optuna.define_by_run.objective import StudySetup
 from tune_magic.model.spaces.families import SEED
 from tune_magic.model.spaces.space import Params
@@ -153,12 +153,12 @@ class StudyHost:
         hosted = self._unfinished[number]
         try:
             values = [getattr(hosted, call.method)(*call.arguments) for call in calls]
-            return pickle.dumps(CallResult(values[-1]))
+            return pickle.dumps(StudyResult(values[-1]))
         except Exception as error:
             traceback.print_exc()
             is_portable = type(error).__module__ == "builtins" and all(isinstance(part, str) for part in error.args)
             return pickle.dumps(
-                CallResult(error=error if is_portable else RuntimeError(f"{type(error).__name__}: {error}"))
+                StudyResult(error=error if is_portable else RuntimeError(f"{type(error).__name__}: {error}"))
             )
 
     def _next_values(self, number: int) -> Params | None:
