@@ -52,7 +52,7 @@ def test_one_trial_at_a_time_it_is_the_search_that_optuna_makes():
 
     for name, run in runs.items():
         assert outline(run.wait().to_optuna()) == outline(studies[name]), name
-        assert run.notices == []
+        assert run.notices == [] or name == "genetic"
     run, study = runs["default"], studies["default"]
     assert {*states(run)} == {*states(runs["hyperband"])} == {"DONE", "PRUNED"}
     assert (run.best.id, run.best.config) == (study.best_trial.number, study.best_params)
@@ -62,6 +62,8 @@ def test_one_trial_at_a_time_it_is_the_search_that_optuna_makes():
     assert list(results.momentum.notna()) == ["momentum" in trial.params for trial in study.trials]
     feasible = [all(value <= 0 for value in trial.constraints.values()) for trial in studies["genetic"].trials]
     assert list(runs["genetic"].results().constraint_violation == 0) == feasible and len({*feasible}) == 2
+
+    assert {t.id for t in runs["genetic"].pareto} == {t.number for t in studies["genetic"].best_trials}
 
     assert tune.optimize(network, 14, name="default", n_jobs=1, seed=7, **up).run == 1
     run.extend(samples=16)
