@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from tune_magic.model.replicates.records import Replicate
 from tune_magic.engine.events import FileRead
 from tune_magic.engine.plugin_messages import PluginRequest, Role
 from tune_magic.model.settings.resources import Request
@@ -32,6 +33,7 @@ class Start(Instruction):
     """The first iteration at which to wait for a `Proceed`."""
     can_resume: bool = True
     """False once a resume of this trial has failed. Its checkpoints then serve only `load()`."""
+    replicate: Replicate | None = None
 
 
 @dataclass(frozen=True)

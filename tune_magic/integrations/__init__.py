@@ -6,6 +6,7 @@ neither that function nor the module that holds it may import the library, or a 
 
 from tune_magic.integrations import (
     catboost,
+    fixed_seeds,
     gymnasium,
     ipython,
     joblib,
@@ -48,6 +49,7 @@ def register() -> None:
         lightning,
         transformers,
         model_files,
+        fixed_seeds,
         matplotlib,
         gymnasium,
         optuna,

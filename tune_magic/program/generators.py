@@ -126,6 +126,11 @@ def undisturbed() -> Iterator[None]:
             restore(before)
 
 
+def is_importing() -> bool:
+    """Whether this thread is importing a library."""
+    return bool(getattr(_thread, "importing", False))
+
+
 def _caller() -> str:
     frame = sys._getframe(2)
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("random", "numpy.random")):
@@ -136,7 +141,7 @@ def _caller() -> str:
 def next_seed(module: str) -> int:
     """A seed of 128 bits for a generator that `module` makes, in place of the system's entropy."""
     _state.seeds_given[module] += 1
-    trial = None if getattr(_thread, "importing", False) else _state.seed
+    trial = None if is_importing() else _state.seed
     return int(digest_text(f"{trial}/{module}/{_state.seeds_given[module]}"), 16)
 
 
@@ -185,7 +190,7 @@ def _replacements() -> list[tuple[Any, str, Any]]:
     def seeded(self: random.Random, a: Any = None, version: int = 2) -> None:
         # The standard library's generators, such as tempfile's, make names that must differ between runs.
         if a is None and (module := _caller()).partition(".")[0] not in sys.stdlib_module_names:
-            if getattr(_thread, "importing", False):
+            if is_importing():
                 a, _of_libraries[self] = f"{_state.seed}/{module}", module
             else:
                 a = next_seed(module)

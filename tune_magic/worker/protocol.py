@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tune_magic.model.replicates.records import Replicate
 from tune_magic.engine.events import AttemptEvent, Ended
 from tune_magic.engine.instructions import Instruction
 from tune_magic.model.settings.resources import Request
@@ -44,6 +45,7 @@ class Assignment:
     checkpoint: CheckpointRecord | None
     milestone: int | None
     can_resume: bool = True
+    replicate: Replicate | None = None
 
 
 @dataclass(frozen=True)

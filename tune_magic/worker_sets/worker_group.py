@@ -202,7 +202,9 @@ class WorkerGroup:
         """A seed that differs for each worker, and after each restart or resume, so that no episode is played twice."""
         session = self._allocator.session
         resumed_at = session.assignment.checkpoint.iteration if session.assignment.checkpoint else 0
-        who = session.orders.settings.seed, session.assignment.trial, resumed_at, self._ordinal, slot.index
+        settings, replicate = session.orders.settings, session.assignment.replicate
+        trial = replicate.seed(settings) if replicate else 0 if settings.repeats > 1 else session.assignment.trial
+        who = settings.seed, trial, resumed_at, self._ordinal, slot.index
         return seed_from(repr((*who, slot.restarts)))
 
     def _environment(self) -> TrialEnvironment:

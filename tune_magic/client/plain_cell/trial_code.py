@@ -34,6 +34,8 @@ def caveats(record: TrialRecord) -> Iterator[str]:
     """Why running the trial's config from the start may not give the trial's numbers."""
     if record.state is not DONE:
         yield f"Trial {record.id} is {record.state} at step {record.iteration}, and the cell goes on to its end."
+    if record.replicate:
+        yield f"Trial {record.id} is a replicate of trial {record.replicate.of} on other seeds, so the result will differ."
     if len({identity(entry.params) for entry in record.ancestry}) > 1:
         yield (
             f"The values of trial {record.id} changed at step {record.ancestry[-1].iteration}. These are its last, so "

@@ -53,5 +53,5 @@ class AttemptHandle:
     def assignment(self) -> Assignment:
         start = self.start
         return Assignment(
-            *self.who, start.attempt, start.params, start.request, start.checkpoint, start.milestone, start.can_resume
+            *self.who, start.attempt, start.params, start.request, start.checkpoint, start.milestone, start.can_resume, start.replicate
         )

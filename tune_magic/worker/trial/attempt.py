@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+from tune_magic.worker.trial.seeds import training
 from tune_magic.checkpoints.errors import CannotResume
 from tune_magic.engine import events as ev
 from tune_magic.engine.events import Outcome
@@ -115,6 +116,7 @@ def _run(session: Session, environment: RunEnvironment, scratch: Path) -> ev.Att
         return spec.settings.seed_for(session.seeded_as, purpose)
 
     import_watch.install()  # Again, to get ahead of the finder of the run's stored modules.
+    training.prepare(session)
     adapt_libraries()
     # One seed for every trial: what a local module samples as it loads, such as a split, the notebook sampled once.
     generators.seed(spec.settings.seed_for_modules)
@@ -135,18 +137,20 @@ def _run(session: Session, environment: RunEnvironment, scratch: Path) -> ev.Att
 
     if isinstance(trainable, type) and issubclass(trainable, SizedFunction):
         trainable = trainable.function
-    generators.seed(seed_for("<trial>"))
+    training.seed(session, [*namespace.values(), trainable, session.config])
+    # A replicate has changed the seeds in the notebook's data, so it neither takes nor leaves their digests.
+    digests = dict.fromkeys(environment.known_digests) if assignment.replicate else environment.known_digests
     if cell := environment.program.cell:
         conditional = {parameter.name for parameter in spec.space.parameters if parameter.conditional}
         namespace.setdefault("tune", sys.modules["tune_magic"])
         families = values_of_families(spec.space, assignment.params, entry["objects"], partial(_note_draw, session))
         places.apply(environment.program.varied, session.config, namespace)
         for name in places.variables_of(environment.program.varied):  # They are no longer the notebook's own.
-            environment.known_digests.pop(name, None)
+            digests.pop(name, None)
         namespace[PARAMS_VARIABLE] = SampledValues(
             session.config | families, conditional, lambda name: session.send(ev.Configured, {}, [name])
         )
-        outcome = run_cell(session, cell, loops, environment.known_digests)
+        outcome = run_cell(session, cell, loops, digests)
     elif isinstance(trainable, type):
         outcome = run_class(session, trainable, scratch)
     elif loops.plan["loops"]:

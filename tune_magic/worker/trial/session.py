@@ -189,8 +189,12 @@ class Session:
 
     @property
     def seeded_as(self) -> int:
-        """The trial whose seeds the set-up runs with. A copy takes its parent's, to make the same random split."""
-        return int(self.restored_meta.get("seeded_as", self.assignment.trial))
+        """The trial whose seeds the set-up runs with. A copy takes its parent's, to make the same random split.
+
+        A replicate takes those of its trial, to compute the same config. It trains with a seed of its own.
+        """
+        replicate = self.assignment.replicate
+        return replicate.of if replicate else int(self.restored_meta.get("seeded_as", self.assignment.trial))
 
     def get_checkpoint(self) -> Any:
         with self.lock:

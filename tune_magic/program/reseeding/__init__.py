@@ -1,0 +1,1 @@
+"""Getting a replicate's fresh seed into code that fixes its own."""

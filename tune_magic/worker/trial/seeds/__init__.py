@@ -1,0 +1,1 @@
+"""Seeding an attempt's training."""
