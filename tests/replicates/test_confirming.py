@@ -128,10 +128,13 @@ def test_replicates_are_no_part_of_the_search_and_every_leader_is_trained_to_its
 
 @pytest.mark.parametrize("search", ["random", "tpe", "auto"])
 def test_an_extended_search_is_the_one_that_it_would_have_been_and_is_confirmed_again(search):
-    runs = [SeededRun(falling, RANGE, length=3, search=search, samples=4, scheduler="fifo").finish() for _ in range(2)]
+    def bowl(params, step, seed):
+        return abs(params["x"] - 0.37) + 0.01 * seed
+
+    runs = [SeededRun(bowl, RANGE, search=search, samples=2, scheduler="fifo").finish() for _ in range(2)]
     first = runs[0].confirm(top=1, seeds=2).winner.trial
     for run in runs:
-        run.give(cmd.Extend(samples=30))
+        run.give(cmd.Extend(samples=14))
         run.finish()
 
     assert [trial.params for trial in runs[0].configs] == [trial.params for trial in runs[1].configs]

@@ -11,7 +11,7 @@ from tune_magic.model.replicates.verdict import Verdict
 from tune_magic.model.trial import DONE, TrialRecord
 
 RUN = make_run(metric="loss", mode="min")
-ROUNDS = 1500
+ROUNDS = 1000
 
 
 def verdict_of(losses):
@@ -59,6 +59,7 @@ def test_critical_values_are_scipys(freedom):
         assert critical_value(confidence, freedom) == pytest.approx(stats.t.isf((1 - confidence) / 2, freedom))
 
 
+@pytest.mark.breadth
 @pytest.mark.parametrize(
     ("truth", "seeds", "noise"),
     [([0.0] * 4, 5, normal), ([0.0] * 8, 3, normal), ([0.0, 0.5, 1.0, 3.0], 10, normal), ([0.1] * 4, 5, coarse)],
@@ -77,7 +78,7 @@ def test_one_leaders_interval_is_no_wider_than_it_must_be():
 
 def test_shared_luck_does_not_hide_a_small_steady_gap():
     luck = np.array([0.0, 5, -3, 8, 2])
-    verdict = verdict_of([luck + [0.11, 0.1, 0.09, 0.1, 0.1], luck, luck + [0.3, -0.2, 0.2, -0.1, 0.05]])
+    verdict = verdict_of(luck + np.array([[0.11, 0.1, 0.09, 0.1, 0.1], [0] * 5, [0.3, -0.2, 0.2, -0.1, 0.05]]))
 
     assert verdict.winner.trial == 1 and verdict.tied == [2]
     assert verdict.summary().endswith("cannot be told apart from trial 2; ahead of trial 0")

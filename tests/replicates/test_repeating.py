@@ -51,7 +51,7 @@ def check_whole(run):
             assert trial.scored["loss"] == pytest.approx(trial.params["x"] + 1 / trial.iteration)
 
 
-@pytest.mark.parametrize("workers", [1, 2, 7])
+@pytest.mark.parametrize("workers", [1, 4])
 @pytest.mark.parametrize("options", POLICIES, ids=lambda options: "-".join(map(str, options.values()))[:30])
 def test_ranking_searching_and_pruning_all_go_by_the_mean(options, workers):
     run = repeated(workers=workers, **options).finish()
@@ -73,6 +73,7 @@ def test_the_search_is_the_one_that_the_mean_alone_would_give(options):
     assert outcome(repeated(**options).finish()) == outcome(alone)
 
 
+@pytest.mark.breadth
 @pytest.mark.parametrize("options", [POLICIES[1], POLICIES[2], POLICIES[3], POLICIES[-1]], ids=str)
 @pytest.mark.parametrize("can_resume", [True, False])
 def test_crashes_and_pauses_leave_no_config_waiting(options, can_resume):

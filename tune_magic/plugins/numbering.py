@@ -18,7 +18,7 @@ class ConfigNumbers:
     def in_request(self, request: PluginRequest) -> PluginRequest:
         """The request, with each config's number in place of its trial's id."""
         self._ids += sorted(u.trial.id for u in request.updates if not self._ids or u.trial.id > self._ids[-1])
-        last = max(self._ids[-1:] + [request.suggest or 0])
+        last = max([*self._ids[-1:], request.suggest or 0])
         if last < len(self._ids) or (last == len(self._ids) == request.suggest):
             return request
         number = self._number

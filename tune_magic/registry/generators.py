@@ -35,4 +35,4 @@ class GeneratorSupport:
 GENERATORS: Registry[GeneratorSupport] = Registry()
 """By the module that holds the generators. Checkpoints store their state under that module's top-level package."""
 RESEEDING: Registry[Callable[[], None]] = Registry()
-"""Each has the seeds that code gives a module mixed with a replicate's. It is called once a replicate has imported it."""
+"""Each has the seeds that code gives a module mixed with a replicate's. A replicate calls it after the import."""

@@ -35,7 +35,7 @@ def caveats(record: TrialRecord) -> Iterator[str]:
     if record.state is not DONE:
         yield f"Trial {record.id} is {record.state} at step {record.iteration}, and the cell goes on to its end."
     if record.replicate:
-        yield f"Trial {record.id} is a replicate of trial {record.replicate.of} on other seeds, so the result will differ."
+        yield f"Trial {record.id} ran trial {record.replicate.of} again on other seeds, so the result will differ."
     if len({identity(entry.params) for entry in record.ancestry}) > 1:
         yield (
             f"The values of trial {record.id} changed at step {record.ancestry[-1].iteration}. These are its last, so "

@@ -19,6 +19,7 @@ from tune_magic.model.trial import (
     DONE,
     FAILED,
     KILLED,
+    PAUSED,
     PENDING,
     PRUNED,
     RUNNING,
@@ -133,18 +134,19 @@ def _judge(live: LiveRun, trial: TrialRecord) -> None:
 def _follow(live: LiveRun, replicate: TrialRecord, trial: TrialRecord) -> None:
     now = trial.attempt.intent or trial
     is_given_up = now.state in (PRUNED, KILLED) and now.cause not in (Cause.EXPERIMENT, Cause.BUDGET)
+    is_needed = now.state in (PENDING, RUNNING)
+    is_needed |= replicate.state is PRUNED and (now.state is DONE or (now.state is PAUSED and trial.waits_for_seeds))
     # A failed trial's replicates run while they need no decision, so that a fault in the code shows as it would alone.
     if is_given_up or (trial.state is FAILED and replicate.scheduling.waits_at):
         _stop(live, replicate, f"stopped with trial {trial.id}, which is {now.state}")
     elif replicate.scheduling.waits_at and not _is_ahead(live, replicate, trial):
         scheduling.apply_decision(live, replicate, replicate.scheduling.waits_at, Decision.CONTINUE)
-    elif _comes_back(replicate) and not trial.updates.backup:
-        if now.state in (PENDING, RUNNING) or (replicate.state is PRUNED and (now.state is DONE or trial.waits_for_seeds)):
-            step_budget.count(live, replicate, replicate.scheduling.unsaved)
-            replicate.scheduling.repeated += replicate.scheduling.unsaved
-            replicate.scheduling.unsaved = 0
-            live.requeue(replicate, f"goes on with trial {trial.id}")
-            _obey_hold(live, replicate, trial)
+    elif _comes_back(replicate) and is_needed and not trial.updates.backup:
+        step_budget.count(live, replicate, replicate.scheduling.unsaved)
+        replicate.scheduling.repeated += replicate.scheduling.unsaved
+        replicate.scheduling.unsaved = 0
+        live.requeue(replicate, f"goes on with trial {trial.id}")
+        _obey_hold(live, replicate, trial)
 
 
 def _obey_hold(live: LiveRun, replicate: TrialRecord, trial: TrialRecord) -> None:
