@@ -5,7 +5,7 @@ import pytest
 import tune_magic as tune
 from tests.support import command, processes
 from tests.support.trials import define_crash, finish, resumed_from
-from tests.support.waiting import wait_until
+from tests.support.waiting import until
 from tune_magic.model.errors import DeclarationError, TuneError
 from tune_magic.ui import static
 from tune_magic.ui.sources import ExperimentSource
@@ -148,9 +148,9 @@ def walk(config):
 def test_repeats_prune_by_the_mean_and_outlive_their_runner(own_runner):
     options = {"metric": "loss", "mode": "min", "scheduler": "asha", "repeats": 2, "concurrency": 1}
     demo = tune.run(walk, {"x": tune.grid_search([2, 1, 3])}, **options)
-    wait_until(lambda: demo.trials[2].last_result)
+    until(lambda: demo.trials[2].last_result)
     processes.sigkill([processes.runner()])
-    wait_until(lambda: demo.state == "INTERRUPTED")
+    until(lambda: demo.state == "INTERRUPTED")
 
     results = demo.wait().results()
 
