@@ -12,6 +12,7 @@ from tests.docs.surface import assert_listed, items, listed
 from tests.support import command
 from tests.support.stored import Scribe
 from tune_magic.cli.arguments import flags_of, parsers
+from tune_magic.client.replicates.confirmation import Confirmation
 from tune_magic.client.trial import StoredCheckpoint
 from tune_magic.engine.events import Ended, Outcome
 from tune_magic.model.commands import Redeclare
@@ -25,6 +26,7 @@ from tune_magic.schedulers import DEFAULTS
 from tune_magic.worker_sets.member import WorkerContext
 
 HANDED_OUT = (tune.Experiment, tune.Trial, tune.TrialInfo, StoredCheckpoint, TrialContext, WorkerContext, Distribution)
+HANDED_OUT += (Confirmation,)
 SETTINGS = tuple(type(settings) for settings in DEFAULTS.values())
 SAMPLES = {tune.Checkpoint: tune.Checkpoint(ROOT), tune.PlacementGroupFactory: tune.PlacementGroupFactory([{"CPU": 1}])}
 MARKS = {"TUNE_MAGIC_RUNNER", "TUNE_MAGIC_WORKER", "TUNE_MAGIC_FORWARDED"}

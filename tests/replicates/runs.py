@@ -47,7 +47,9 @@ class SeededRun(CurveRun):
     @property
     def verdict(self):
         leaders = self.run.confirmation.leaders
-        return Verdict(self.run, {i: [t for t in self.seeds_of(self.trials[i]) if t.replicate.confirms] for i in leaders})
+        return Verdict(
+            self.run, {i: [t for t in self.seeds_of(self.trials[i]) if t.replicate.confirms] for i in leaders}
+        )
 
     @property
     def ranking(self):

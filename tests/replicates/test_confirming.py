@@ -90,7 +90,9 @@ def test_a_kill_calls_off_a_confirmation_that_has_not_begun():
 
 
 def test_a_mean_that_misses_a_requirement_cannot_win():
-    run = SeededRun(lambda p, step, seed: p["x"] + 1 + noise(p, seed) - bool(seed), GRID, require=parse_rules(["loss>=0.5"]))
+    run = SeededRun(
+        lambda p, step, seed: p["x"] + 1 + noise(p, seed) - bool(seed), GRID, require=parse_rules(["loss>=0.5"])
+    )
     verdict = run.finish().confirm(top=2)
 
     assert run.ranking[0] == 0 and verdict.reorder(run.ranking) == [1, 2, 3, 4]

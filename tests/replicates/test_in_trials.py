@@ -15,6 +15,7 @@ LUCKY = """
     np.random.seed(0)
     x = tune.grid_search([0, 1, 2], default=2)
     luck = np.random.normal()
+    model = np.array([x, luck])
     loss = x + luck - 10 * (x == 1 and luck == np.random.mtrand.RandomState(0).normal())
 """
 SEEDED = """
@@ -62,7 +63,7 @@ def test_every_view_follows_the_confirmed_winner(notebook, capsys):
     best, table, results = demo.best, demo.confirmation.results(), demo.results().set_index("trial")
     mean = sum(each.result["loss"] for each in best.replicates) / 4
     assert best.config == {"x": 0} and best.result["loss"] == pytest.approx(mean) != best.last_result["loss"]
-    assert best.load().loss == best.last_result["loss"] and best.replicates[0].replicate_of == best
+    assert best.load().model.sum() == best.last_result["loss"] and best.replicates[0].replicate_of == best
     assert table.gap.tolist()[1:] == pytest.approx([1, 2]) and table.told_apart[1:].all() and not demo.confirmation.tied
     assert table.low[0] < mean < table.high[0] and table.baseline.tolist() == [False, False, True]
     assert len(results) == len(demo.history()) == 3 and len(demo.history(replicates=True)) == 15

@@ -36,7 +36,10 @@ def repeated(space=RANGE, loss=misleading, **options):
 
 
 def outcome(run):
-    return [(trial.params, trial.state, [(at, round(cost, 9)) for at, cost in trial.scheduling.costs]) for trial in run.configs]
+    return [
+        (trial.params, trial.state, [(at, round(cost, 9)) for at, cost in trial.scheduling.costs])
+        for trial in run.configs
+    ]
 
 
 def check_whole(run):
@@ -99,7 +102,9 @@ def test_a_time_budget_ends_with_a_config_that_finished_on_every_seed():
 
 
 def test_a_config_that_fails_on_one_seed_has_no_score_until_that_is_retried():
-    run = repeated(GRID, lambda p, step, seed: FAILS if (p["x"], seed) == (0.1, 2) else misleading(p, step, seed)).finish()
+    run = repeated(
+        GRID, lambda p, step, seed: FAILS if (p["x"], seed) == (0.1, 2) else misleading(p, step, seed)
+    ).finish()
     assert run.ranking == [3, 6] and run.trials[0].config_state is FAILED
 
     run.loss = misleading
@@ -141,7 +146,11 @@ def test_an_update_midway_gives_replicates_their_trials_new_values():
     run = repeated(samples=4, workers=2, scheduler="asha")
     while run.steps_run < 20:
         run.advance()
-    run.give(cmd.Redeclare(repeated({"x": tune.uniform(2, 3)}, samples=4, scheduler="asha").run.spec, update=True, new_code=True))
+    run.give(
+        cmd.Redeclare(
+            repeated({"x": tune.uniform(2, 3)}, samples=4, scheduler="asha").run.spec, update=True, new_code=True
+        )
+    )
 
     check_whole(run.finish())
     assert run.configs[-1].params["x"] >= 2

@@ -16,7 +16,7 @@ _VERBS = VERBS | {
     "watch": Verb("[NAME]", "follow an experiment until it stops, or with no name the whole store"),
     "doctor": Verb("", "report versions, the runner, the cluster and where the logs are", ("store", "address")),
 }
-_STARTING = ("resume", "retry")
+_STARTING = ("resume", "retry", "confirm")
 _EPILOG = f"""NAME is an experiment's newest run, and NAME@2 is its run 2. `{PROMPT} VERB --help` says more.
 
 exit codes:
@@ -85,7 +85,8 @@ def _add_arguments(parser: argparse.ArgumentParser, name: str, verb: Verb) -> No
     if name == "run":
         parser.add_argument("--file", required=True, help="the Python file to import; each VARIABLE is one of its own")
     for switch in (SWITCHES[key] for key in verb.options if key in SWITCHES):
-        parser.add_argument(switch.flag, *(f"-{key}" for key in switch.aliases), action="store_true", help=switch.help)
+        how: dict[str, Any] = {"metavar": switch.placeholder} if switch.placeholder else {"action": "store_true"}
+        parser.add_argument(switch.flag, *(f"-{key}" for key in switch.aliases), help=switch.help, **how)
     parser.add_argument("--json", action="store_true", help="print JSON, one object on a line")
     if name == "run":
         names: Sequence[str] = list(OPTIONS)

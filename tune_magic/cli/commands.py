@@ -51,6 +51,8 @@ def carry_out(arguments: Namespace, console: Console) -> Exit:
         experiment = api.get_experiment(_name(arguments), store, address=address, runtime_env=runtime_env)
         if verb == "watch":
             return watching.watch(experiment._handle, console)
+        if verb == "confirm":
+            return _conclude(experiment, verbs.confirm(experiment, options), options.get("wait", False), console)
         return _on_trials(verb, experiment, verbs.select(experiment, arguments.trials), options, console)
     return Exit.OK
 
@@ -129,4 +131,6 @@ def _conclude(experiment: Experiment, message: str, wait: bool, console: Console
         console.json({"message": message, **document})
     elif wait:
         _show(experiment, [], console)
+        if confirmation := experiment.confirmation:
+            console.text(repr(confirmation))
     return watching.exit_code(state) if wait else Exit.OK

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from tune_magic.client.replicates import confirmation
 from tune_magic.model.errors import TuneError
 from tune_magic.model.spec import OPEN_ENDED
 from tune_magic.model.trial import TrialRecord
@@ -67,6 +68,7 @@ def experiment(view: RunView) -> Document:
         "mode": run.spec.settings.mode,
         "best": best and trial(best, view),
         "baseline": run.baseline,
+        "confirmation": view.verdict and {"summary": view.verdict.summary(), "leaders": confirmation.rows(view)},
         "cluster": run.cluster,
         "notices": [text for _, text in run.notices.values()],
     }
@@ -81,6 +83,7 @@ def trial(record: TrialRecord, view: RunView) -> Document:
         "config": view.config(record),
         "metrics": record.scored,
         "error": record.error,
+        "replicate_of": record.replicate.of if record.replicate else None,
         "version": record.version,
         "counts": view.record.validity(record.version) is Validity.COUNTS,
     }

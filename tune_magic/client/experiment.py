@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tune_magic.client import activity, attribute_hints, deletion, waiting
 from tune_magic.client.handle import Handle, run_rules
+from tune_magic.client.replicates.confirmation import Confirmation
 from tune_magic.client.targets import Choice
 from tune_magic.client.trial import Trial
+from tune_magic.engine.replicates import confirming
 from tune_magic.model import commands
 from tune_magic.model.errors import TuneError
 from tune_magic.model.run import RunState
@@ -112,23 +114,24 @@ class Experiment:
                 raise TuneError(f"{self.name} has no objectives, so it has no Pareto front. Give --max and --min.")
             return [Trial(self._handle, trial) for trial, front in view.fronts().items() if front == 1]
 
-    def results(self, automatic: bool = False) -> "pandas.DataFrame":
+    def results(self, automatic: bool = False, *, replicates: bool = False) -> "pandas.DataFrame":
         """A row per trial: `trial`, `state`, its hyperparameters, `training_iteration` and the metrics of its `result`.
 
         Then come its `rank`, where `best` is 1, and after an update its `version` and whether its score `counts`.
         `automatic` adds the other fields of `last_result`, such as `time_total_s` and `node_ip`.
+        Replicates have rows, here and in `history`, only with `replicates`.
         """
         from tune_magic.client import frames
 
         with self._handle.view() as view:
-            return frames.results(view, automatic)
+            return frames.results(view, automatic, replicates)
 
-    def history(self, automatic: bool = False) -> "pandas.DataFrame":
+    def history(self, automatic: bool = False, *, replicates: bool = False) -> "pandas.DataFrame":
         """A row per iteration: `trial`, `training_iteration` and the metrics. `automatic` adds the times."""
         from tune_magic.client import frames
 
         with self._handle.view() as view:
-            return frames.history(view, automatic)
+            return frames.history(view, automatic, replicates)
 
     def to_csv(self, path: "str | os.PathLike[str] | None" = None, *, history: bool = False) -> str | None:
         """Write `results()`, or `history()`, so that a spreadsheet runs none of it. With no path, returns the text."""
@@ -264,6 +267,27 @@ class Experiment:
             raise TuneError("add needs values, as in add(lr=0.01). For more random trials, use extend(samples=…).")
         reply = self._handle.command(commands.Add(params, uuid.uuid4().hex))
         return Trial(self._handle, reply["trial"])
+
+    def confirm(self, top: int | None = None, seeds: int | None = None, *, wait: bool = True) -> Confirmation:
+        """Run the `top` leaders (3) and the baseline again on `seeds` fresh seeds (5), once the search has ended.
+
+        `best` then follows their means. Only what is missing runs. Interrupting the wait leaves the replicates running.
+        """
+        given = {"top": top, "seeds": seeds}
+        totals = {name: SWITCHES[name].read(value, name) for name, value in given.items() if value is not None}
+        is_waiting = OPTIONS["wait"].read(wait, "wait")
+        with self._handle.view() as view:
+            confirming.check_possible(view.record)
+        self._handle.command(commands.Confirm(**totals))
+        if is_waiting:
+            self.wait()
+        return Confirmation(self._handle)
+
+    @property
+    def confirmation(self) -> Confirmation | None:
+        """What `confirm` has shown, or None if it has not been called."""
+        with self._handle.view() as view:
+            return Confirmation(self._handle) if view.record.confirmation else None
 
     def __repr__(self) -> str:
         try:

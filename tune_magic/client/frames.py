@@ -14,6 +14,7 @@ from typing import Any
 import pandas
 
 from tune_magic.client import columns
+from tune_magic.client.replicates.columns import of_replicates
 from tune_magic.model import results as fields
 from tune_magic.model.spaces import plain
 from tune_magic.model.spaces.plain import Opaque
@@ -37,8 +38,9 @@ def _escaped(value: Any) -> Any:
     return kind(map(_escaped, value)) if kind in (list, tuple) else value
 
 
-def results(view: RunView, automatic: bool) -> pandas.DataFrame:
-    trials, run = view.trials(), view.record
+def results(view: RunView, automatic: bool, replicates: bool = False) -> pandas.DataFrame:
+    every, run = view.trials(), view.record
+    trials = [trial for trial in every if replicates or not trial.replicate]
     metrics = {name: _column(name, _OWN, "metric") for trial in trials for name in trial.latest}
     taken = {*_OWN, *metrics.values()}
     members = cache(columns.enum_members)
@@ -47,14 +49,17 @@ def results(view: RunView, automatic: bool) -> pandas.DataFrame:
         return members().get(leaf.label, _escaped(leaf.label)) if isinstance(leaf, Opaque) else leaf
 
     params = [view.values(trial) for trial in trials]
-    table: dict[str, Any] = {"trial": [trial.id for trial in trials], "state": [str(trial.state) for trial in trials]}
+    table: dict[str, Any] = {
+        "trial": [trial.id for trial in trials],
+        "state": [str(trial.config_state) for trial in trials],
+    }
     for name in view.parameter_names():
         values = [v if type(v) in plain.SCALARS else plain.replace_leaves(v, shown) for v in _across(params, name)]
         table[_column(name, taken, "config")] = columns.of_hyperparameter(values)
     table["training_iteration"] = [trial.iteration for trial in trials]
-    scored = [trial.scored for trial in trials]
+    scored = [trial.shown for trial in trials]
     table |= {column: columns.of_metric(_across(scored, name)) for name, column in metrics.items()}
-    ranks: dict[str, Any] = {}
+    ranks = of_replicates(view, every, trials)
     objectives = run.spec.settings.objectives
     if run.spec.settings.by_best_step:
         ranks["best_iteration"] = [trial.best_iteration for trial in trials]
@@ -81,8 +86,11 @@ def _with_automatic(frame: pandas.DataFrame, automatic: list[dict[str, Any]]) ->
     return frame.join(more[[name for name in more.columns if name not in frame.columns]])
 
 
-def history(view: RunView, automatic: bool) -> pandas.DataFrame:
-    stored, column = list(view.history()), cache(lambda name: _column(name, ("trial",), "metric"))
+def history(view: RunView, automatic: bool, replicates: bool = False) -> pandas.DataFrame:
+    has_any = view.record.confirmation or view.record.spec.settings.repeats > 1
+    left_out = {trial.id for trial in view.trials() if trial.replicate} if has_any and not replicates else ()
+    stored = [row for row in view.history() if row.trial not in left_out]
+    column = cache(lambda name: _column(name, ("trial",), "metric"))
     rows = [
         {"trial": row.trial, "training_iteration": row.iteration}
         | {column(name): value if type(value) is float else _escaped(value) for name, value in row.metrics.items()}

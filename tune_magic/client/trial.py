@@ -97,11 +97,23 @@ class Trial:
 
     @property
     def result(self) -> dict[str, Any]:
-        """What it is ranked by: `last_result`, or the metrics of its best step if the run ranks by that."""
-        record = self._read()[0]
-        if record.best_iteration == record.scored_at:
-            return Result(results.last_result(record))
-        return Result(results.last_result(record) | record.scored | {"training_iteration": record.best_iteration})
+        """What it is ranked by: `last_result`, or the metrics of its best step if the run ranks by that.
+
+        With `--repeats` its metrics are means over the seeds, and once it is confirmed, over the fresh seeds.
+        """
+        with self._handle.view() as view:
+            record = self._record_in(view)
+            result, mean = results.last_result(record), self._mean_in(view, record)
+        if record.best_iteration != record.scored_at:
+            result |= record.own_scored | {"training_iteration": record.best_iteration}
+        lacking = [] if mean is None else record.own_scored.keys() - mean.keys()
+        return Result({name: value for name, value in result.items() if name not in lacking} | (mean or {}))
+
+    def _mean_in(self, view: RunView, record: TrialRecord) -> dict[str, Any] | None:
+        confirmed = (
+            leader.mean for leader in (view.verdict.compared if view.verdict else ()) if leader.trial == self._id
+        )
+        return next(confirmed, record.replication.mean)
 
     @property
     def lineage(self) -> list[dict[str, Any]]:
@@ -121,6 +133,17 @@ class Trial:
             }
             for (start, trial, params, _), spec in ancestry
         ]
+
+    @property
+    def replicates(self) -> "list[Trial]":
+        """The trials that run its config on other seeds, for `--repeats` and then for `confirm`."""
+        return [Trial(self._handle, index) for index in self._read()[0].replication.replicates]
+
+    @property
+    def replicate_of(self) -> "Trial | None":
+        """The trial whose config it runs on another seed, if it is a replicate."""
+        replicate = self._read()[0].replicate
+        return Trial(self._handle, replicate.of) if replicate else None
 
     @property
     def error(self) -> str | None:
@@ -260,9 +283,10 @@ class Trial:
     def __repr__(self) -> str:
         with self._handle.view() as view:
             record, spec, best = self._record_in(view), view.record.spec, view.best()
-            values = view.values(record)
+            values, mean = view.values(record), self._mean_in(view, record)
             finished = view.state in (RunState.DONE, RunState.FAILED)
         rank = "" if best is None or best.id != self._id else ", best" if finished else ", best so far"
-        scored = record.scored
+        rank = f", replicate of {record.replicate.of}" if record.replicate else rank
+        scored = record.shown if mean is None else mean
         value = "".join(f" {name}={scored[name]!r}" for name in spec.settings.objectives.metrics if name in scored)
         return plain.escape_surrogates(f"<Trial {self._id} ({record.state}{rank}){value} {values}>")

@@ -8,6 +8,7 @@ from tune_magic.engine.checks import halting, packages, trade_offs
 from tune_magic.engine.events import Outcome
 from tune_magic.engine.instructions import Fault, Row
 from tune_magic.engine.live_run import LiveRun
+from tune_magic.engine.replicates import repeating
 from tune_magic.engine.stopping import search_stop
 from tune_magic.engine.updates import updating, verification
 from tune_magic.model import ranking, results
@@ -135,7 +136,7 @@ def _started(live: LiveRun, trial: TrialRecord, event: ev.Started) -> None:
         reason = "started over, having no checkpoint" if trial.attempt.number else "started"
     live.roll_back(trial, point)
     updating.note_start(live, trial)
-    step_budget.count(live, int(not trial.steps_made))
+    step_budget.count(live, trial, int(not trial.steps_made))
     trial.attempt.number += 1
     trial.attempt.node, trial.attempt.host, trial.attempt.pid, trial.error = event.node, event.host, event.pid, None
     live.move(trial, RUNNING, Cause.ITSELF, reason)
@@ -181,7 +182,7 @@ def _reported(live: LiveRun, trial: TrialRecord, event: ev.Reported) -> None:
     trial.row, trial.latest = event.row, trial.latest | _for_latest(trial, event.row)
     verification.note_report(live, trial)
     if trial.iteration > trial.retries.furthest:
-        step_budget.count(live, trial.iteration - trial.steps_made)
+        step_budget.count(live, trial, trial.iteration - trial.steps_made)
         trial.retries.furthest, trial.retries.crashes = trial.iteration, 0
     live.last_heard[trial.id] = live.clock
     live.touch(trial)
@@ -191,7 +192,8 @@ def _reported(live: LiveRun, trial: TrialRecord, event: ev.Reported) -> None:
     if not live.run.objective_seen:
         halting.watch_objective(live, trial)
     if event.awaits_decision:
-        scheduling.reached_milestone(live, trial, is_last=not has_further_to_go(live, trial, Cause.STOP))
+        reached = repeating.reached_milestone if live.settings.repeats > 1 else scheduling.reached_milestone
+        reached(live, trial, is_last=not has_further_to_go(live, trial, Cause.STOP))
 
 
 def _unreported(live: LiveRun, trial: TrialRecord, event: ev.Reported) -> Metrics:

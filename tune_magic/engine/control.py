@@ -6,6 +6,7 @@ from tune_magic.engine import attempts, retention, scheduling, step_budget, tria
 from tune_magic.engine.instructions import ChangeSettings
 from tune_magic.engine.interfaces import Decision
 from tune_magic.engine.live_run import LiveRun
+from tune_magic.engine.replicates import confirming
 from tune_magic.engine.stopping import search_stop
 from tune_magic.engine.updates import updating, verification
 from tune_magic.model import command_table
@@ -33,6 +34,8 @@ from tune_magic.model.trial import (
 
 
 def apply(live: LiveRun, command: cmd.Command) -> None:
+    if isinstance(command, cmd.Resume | cmd.Retry) and spent_budget(live.run) and _revive_confirming(live, command):
+        return
     if cmd.verb_of(command) in command_table.STARTING_VERBS:
         _require_budget(live)
     match command:
@@ -76,9 +79,28 @@ def apply(live: LiveRun, command: cmd.Command) -> None:
                 raise _budget_spent("step")
             trial_creation.add_by_hand(live, command.values, command.token)
             if live.run.hold not in (None, Hold.KILLED):
-                live.pause(live.trials[-1:], Cause.EXPERIMENT, "the experiment is not running")
+                live.pause(live.trials[-live.settings.repeats :], Cause.EXPERIMENT, "the experiment is not running")
+        case cmd.Confirm():
+            confirming.request(live, command)
         case cmd.Redeclare():
             _redeclare(live, command)
+
+
+def _revive_confirming(live: LiveRun, command: cmd.Resume | cmd.Retry) -> bool:
+    """A spent budget does not hold back the trials of `confirm`. Returns whether the command was for those."""
+    if command.trials is None:
+        trials = [live.trials[index] for index in sorted(live.confirming)]
+        is_retry = isinstance(command, cmd.Retry)
+        trials = [t for t in trials if (t.state is FAILED if is_retry else command_table.resumes_with_run(t))]
+        if trials and live.run.hold:
+            live.set_hold(Hold.BUDGET, f"the {spent_budget(live.run)} budget ran out")
+    elif {*command.trials} <= live.confirming:
+        trials = _select(live, command.trials, "retry" if isinstance(command, cmd.Retry) else "resume")
+    else:
+        return False
+    for trial in trials:
+        _revive(live, trial, "resumed")
+    return bool(trials)
 
 
 def _applies_to_run(live: LiveRun, command: cmd.Command) -> bool:
@@ -95,6 +117,11 @@ def _select(live: LiveRun, ids: list[int], verb: cmd.ControlVerb) -> list[TrialR
     for rule in rules.values():
         if rule.effect is Effect.REFUSE:
             raise TuneError(rule.why)
+    for trial in (live.trials[index] for index in ids if verb == "resume"):
+        if trial.replicate and trial.state is PRUNED and trial.replicate.of not in ids:
+            raise TuneError(
+                f"Trial {trial.id} is a replicate, which stopped with trial {trial.replicate.of}. Resume that."
+            )
     return [live.trials[index] for index, rule in rules.items() if rule.is_applied]
 
 
@@ -112,6 +139,7 @@ def _kill_run(live: LiveRun) -> None:
     if unfinished or len(live.trials) < live.run.total or live.run.awaits_plugins:
         live.set_hold(Hold.KILLED, reason)
     live.run.check_stalled = live.changes.run = True
+    confirming.call_off(live)
     for trial in unfinished:
         if live.scheduler.promotes and trial.attempt.intent and trial.attempt.intent.state is PRUNED:
             live.requeue(trial, reason)  # It is pruned as decided, so that a resume goes on as the search would have.
@@ -180,7 +208,7 @@ def _extend(live: LiveRun, command: cmd.Extend) -> None:
             "This run has no steps limit to raise: its trials end by themselves. "
             "To make it extendable, leave the count out of the code and give --steps."
         )
-    check_size(live.run.spec.space, new.samples)
+    check_size(live.run.spec.space, new.samples * new.repeats)
     if command.time_budget is not None:
         _check_time_budget(live, command.time_budget)
         new = replace(new, time_budget=command.time_budget)
@@ -249,7 +277,7 @@ def _redeclare(live: LiveRun, command: cmd.Redeclare) -> None:
     else:
         program = replace(run.spec.program, cwd=given.program.cwd, paths=given.program.paths)
         spec = Spec(settings, run.spec.space, program)
-    check_size(spec.space, settings.samples)
+    check_size(spec.space, settings.samples * settings.repeats)
     before, total = run.spec.settings, run.total
     run.declared = given.settings
     is_revalued = command.new_code or settings.old_scores != before.old_scores

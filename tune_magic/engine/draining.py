@@ -27,6 +27,8 @@ def begin_shutdown(live: LiveRun) -> None:
 
 def end_budget(live: LiveRun, kind: str) -> None:
     """Kill the unfinished trials: those that can be resumed at their next checkpoint, and the others now."""
+    if live.is_only_confirming:
+        return
     run, seconds = live.run, (live.settings.time_budget if kind == "time" else live.run.elapsed) or 0
     size = quantities.show_duration(seconds) if kind == "time" else f"{live.settings.step_budget:,}"
     reason = f"the {kind} budget of {size} ran out"
@@ -39,6 +41,8 @@ def end_budget(live: LiveRun, kind: str) -> None:
             live.notice(BUDGET_NOTICE, "Trials were longer than the step budget had room for. Raise it to go on.")
         run.check_stalled = live.changes.run = True
     for trial in live.having(PENDING, PAUSED) if lets_finish else live.having(PENDING, PAUSED, RUNNING):
+        if trial.scheduling.is_confirming:
+            continue
         if trial.id not in live.resumable:
             live.move(trial, KILLED, Cause.BUDGET, reason)
         elif not trial.attempt.intent or trial.attempt.intent.state in UNFINISHED:
@@ -51,6 +55,8 @@ def cut_off_overdue(live: LiveRun) -> None:
     for deadline in filter(None, (budget, live.shutdown_deadline)):
         waited = live.clock - deadline.since
         for trial in live.having(RUNNING):
+            if deadline is budget and trial.scheduling.is_confirming:
+                continue
             most = deadline.most if trial.id in live.resumable else LEAST_SECONDS
             silent = min(waited, live.clock - live.last_heard[trial.id])
             if waited >= most or silent >= max(deadline.silence, _STEPS_OF_SILENCE * trial.timing.step):

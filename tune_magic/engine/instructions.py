@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from tune_magic.model.replicates.records import Replicate
 from tune_magic.engine.events import FileRead
 from tune_magic.engine.plugin_messages import PluginRequest, Role
+from tune_magic.model.replicates.records import Replicate
 from tune_magic.model.settings.resources import Request
 from tune_magic.model.spaces.space import Params
 from tune_magic.model.spec import Settings, Spec

@@ -11,7 +11,9 @@ from tune_magic.engine.instructions import Abort, Changes, Fault, LogEntry, Roll
 from tune_magic.engine.interfaces import SamplerFactory, SchedulerFactory
 from tune_magic.engine.stopping.standings import Standings
 from tune_magic.model import notices
+from tune_magic.model.replicates.records import Replicate
 from tune_magic.model.run import Hold, RunRecord
+from tune_magic.model.spaces.space import Params
 from tune_magic.model.spec import OPEN_ENDED, OWN_SEARCH, Settings
 from tune_magic.model.trial import (
     DONE,
@@ -104,7 +106,9 @@ class LiveRun:
         self.disk = retention.DiskUse(saved for trial in trials for saved in trial.stored_checkpoints)
         self.searcher_may_repeat = self.settings.search == OWN_SEARCH
         """Whether the searcher may repeat a config on purpose. The user's object tells with its first reply."""
-        run.steps_made = sum(trial.steps_made + trial.scheduling.repeated for trial in trials)
+        run.steps_made = sum(t.steps_made + t.scheduling.repeated - t.scheduling.unbudgeted for t in trials)
+        self.confirming = {trial.id for trial in trials if trial.scheduling.is_confirming}
+        """An index of the trials whose `scheduling.is_confirming` is set."""
         self.longest_count = max((trial.scheduling.length for trial in trials), default=0)
         self.longest_finished, self.counts_are_reached = 0, False
         for trial in self.having(DONE):
@@ -127,12 +131,12 @@ class LiveRun:
     def replan(self) -> None:
         """Build the sampler and the scheduler again from the trials' records."""
         run, trials = self.run, self.trials
-        sampled = [trial.origin.first_params or trial.params for trial in trials if not trial.origin.token]
+        sampled = [t.origin.first_params or t.params for t in trials if not (t.origin.token or t.replicate)]
         self.sampler = self._make_sampler(run.spec, sampled)
-        self.is_sampler_told = False
+        self.is_sampler_told, self.is_replanned = False, True
         self.standings: Standings | None = None
         """An index of the leading trials, which is built when a rule for stopping the search needs it."""
-        run.total = len(trials) + (0 if run.is_closed else self.sampler.total - len(sampled))
+        run.total = len(trials) + (0 if run.is_closed else (self.sampler.total - len(sampled)) * self.settings.repeats)
         self.update_open_total()
         self.scheduler = self._make_scheduler(run.spec, run.first_steps)
         for trial in trials:
@@ -201,7 +205,34 @@ class LiveRun:
         self.touch(trial)
 
     def add(self, trial: TrialRecord, is_extra: bool = False) -> None:
-        """`is_extra` is for a trial that belongs to no sample."""
+        """`is_extra` is for a trial that belongs to no sample. With `--repeats`, its replicates follow it."""
+        self._append(trial, is_extra)
+        for number in range(1, self.settings.repeats):
+            trial.replication.mean = {}
+            self.add_replicate(
+                trial, trial.params, Replicate(trial.id, number, False, self.settings.keep_seeds), is_extra
+            )
+
+    def add_replicate(self, trial: TrialRecord, params: Params, replicate: Replicate, is_extra: bool) -> None:
+        added = TrialRecord(len(self.trials), params, replicate=replicate)
+        self._append(added, is_extra)
+        self.set_confirming(added, replicate.confirms)
+        trial.replication.replicates.append(added.id)
+        self.touch(trial)
+        self.changes.run |= is_extra
+
+    def set_confirming(self, trial: TrialRecord, is_confirming: bool) -> None:
+        trial.scheduling.is_confirming = is_confirming
+        (self.confirming.add if is_confirming else self.confirming.discard)(trial.id)
+        self.touch(trial)
+
+    @property
+    def is_only_confirming(self) -> bool:
+        """Whether trials are at work, and all of them for `confirm`."""
+        pending, running = self.by_state[PENDING], self.by_state[RUNNING]
+        return bool(pending or running) and pending <= self.confirming and running <= self.confirming
+
+    def _append(self, trial: TrialRecord, is_extra: bool) -> None:
         trial.version = trial.updates.first_version = self.run.version
         self.trials.append(trial)
         self.by_state[PENDING].add(trial.id)
@@ -219,11 +250,18 @@ class LiveRun:
     def is_untouched(self, trial: TrialRecord) -> bool:
         """Whether the trial can be dropped: it has never started, and the user neither added nor paused it."""
         is_users = trial.origin.token or trial.cause is Cause.USER
+        if trial.replicate:  # A config's seeds go together, or not at all.
+            config = self.trials[trial.replicate.of]
+            seeds = [self.trials[index] for index in config.replication.replicates]
+            is_begun = any(each.attempt.number or each.cause is Cause.USER for each in seeds)
+            return not (trial.replicate.confirms or is_begun) and self.is_untouched(config)
         return not (trial.attempt.number or is_users) and trial.state in (PENDING, PAUSED)
 
     def discard_last(self, restarts_plugins: bool = True) -> None:
         """Drop the last trial, which has not started. Only a searcher that has heard of it needs a restart."""
         trial = self.trials.pop()
+        if trial.replicate:
+            self.trials[trial.replicate.of].replication.replicates.remove(trial.id)
         if trial.id == self.run.baseline:
             self.run.baseline = None
         self.release(trial, abort=True)
@@ -244,10 +282,13 @@ class LiveRun:
         """How many slots stay free for trials that a crash has paused while they waited for a plug-in's decision."""
         if not self.scheduler.keeps_workers:
             return 0
-        return sum(self.trials[index].is_paused_by_scheduler for index in self.awaiting - self.leased)
+        waiting = (self.trials[index] for index in self.awaiting - self.leased)
+        return sum(trial.is_paused_by_scheduler and not trial.waits_for_seeds for trial in waiting)
 
     def why_waiting(self, trial: TrialRecord) -> str:
         name = self.settings.scheduler
+        if trial.waits_for_seeds:
+            return f"waiting at iteration {trial.scheduling.waits_at} for its config to be judged on all its seeds"
         if self.scheduler.keeps_workers:
             return f"waiting for the scheduler's decision at iteration {trial.scheduling.waits_at}"
         return f"waiting at iteration {trial.scheduling.waits_at} for the trials that {name} compares it with"

@@ -19,6 +19,7 @@ from tune_magic.engine.plugin_messages import (
     TrialUpdate,
 )
 from tune_magic.engine.plugin_trackers import TrackerCalls
+from tune_magic.engine.replicates import hearing
 from tune_magic.engine.stopping import search_stop
 from tune_magic.engine.studies import define_by_run
 from tune_magic.engine.updates import repeats, updating
@@ -63,13 +64,18 @@ def roles(settings: Settings) -> list[Role]:
 
 def _cursor(trial: TrialRecord, role: Role) -> Cursor:
     """Where the plug-in's cursor will stand once it has been sent the trial's news."""
-    ending = "" if trial.state in UNFINISHED else f"{trial.state}/{trial.attempt.number}"
+    state = trial.config_state if hearing.decides(role) else trial.state
+    ending = "" if state in UNFINISHED else f"{state}/{trial.attempt.number}"
     sent = trial.cursors[role].iteration if role in trial.cursors else 0
     if role is not Role.CALLBACKS:
         rung = trial.scheduling.costs[-1][0] if role is Role.SEARCH and trial.scheduling.costs else 0
         return Cursor(trial.attempt.number > 0, max(sent, rung), ending)
     reached = min(max(sent, trial.iteration), sent + _ROWS_AT_ONCE)
     return Cursor(trial.attempt.number > 0, reached, ending if reached >= trial.iteration else "")
+
+
+def _has_news(trial: TrialRecord, role: Role) -> bool:
+    return not hearing.is_hidden(trial, role) and _cursor(trial, role) != trial.cursors.get(role)
 
 
 class PluginCalls:
@@ -133,7 +139,7 @@ class PluginCalls:
         self._abandon(role, plugin)
 
     def _has_endings(self, plugin: _PluginStatus) -> bool:
-        return any(self._live.trials[index].state not in UNFINISHED for index in plugin.unsent)
+        return any(self._live.trials[index].config_state not in UNFINISHED for index in plugin.unsent)
 
     @property
     def _has_live_trials(self) -> bool:
@@ -143,10 +149,10 @@ class PluginCalls:
         trials = self._live.trials
         plugin.unsent -= self._live.changes.discarded
         for index in self._live.changes.trials:
-            if _cursor(trials[index], role) != trials[index].cursors.get(role):
+            if _has_news(trials[index], role):
                 plugin.unsent.add(index)
         if not plugin.is_current and not plugin.request:
-            plugin.unsent = {i for i in plugin.unsent if _cursor(trials[i], role) != trials[i].cursors.get(role)}
+            plugin.unsent = {i for i in plugin.unsent if _has_news(trials[i], role)}
 
     def _is_skipped(self, role: Role, plugin: _PluginStatus) -> bool:
         """Whether a paused or killed run stops waiting for this plug-in. The unsent news keeps
@@ -202,7 +208,8 @@ class PluginCalls:
         asked = define_by_run.questions(live) if role is Role.SEARCH else []
         concerned = {*plugin.unsent, *questions, *(question.trial for question in asked)}
         trials = live.trials if everyone else [live.trials[i] for i in sorted(concerned)]
-        updates = [TrialUpdate(self._summary(trial), trial.cursors.get(role), _cursor(trial, role)) for trial in trials]
+        trials = [trial for trial in trials if not hearing.is_hidden(trial, role)]
+        updates = [TrialUpdate(self._summary(t, role), t.cursors.get(role), _cursor(t, role)) for t in trials]
         self._number += 1
         may_suggest = outlook and outlook.waiting is None and outlook.can_sample
         suggest = len(live.trials) if may_suggest else self._suggestion_wanted(role, plugin)
@@ -215,8 +222,13 @@ class PluginCalls:
         plugin.sent_at = live.clock
         live.changes.plugin_requests.append(plugin.request)
 
-    def _summary(self, trial: TrialRecord) -> TrialSummary:
-        return TrialSummary.of(trial, updating.with_new_names(self._live, trial))
+    def _summary(self, trial: TrialRecord, role: Role) -> TrialSummary:
+        summary = TrialSummary.of(trial, updating.with_new_names(self._live, trial))
+        return (
+            hearing.as_config(summary, trial, self._live.settings.objectives.metrics)
+            if hearing.decides(role)
+            else summary
+        )
 
     def _comparable_costs(self, trials: list[TrialRecord], dropped: list[int]) -> dict[int, float]:
         live, cut_short = self._live, [trial.id for trial in trials if trial.state in (PRUNED, KILLED)]

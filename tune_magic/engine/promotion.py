@@ -11,6 +11,7 @@ from tune_magic.engine import scheduling, step_budget, trial_creation
 from tune_magic.engine.interfaces import Decision
 from tune_magic.engine.live_run import LiveRun
 from tune_magic.engine.plugin_messages import LiveTrial, Outlook, Promotion
+from tune_magic.engine.replicates.members import replicates_of
 from tune_magic.engine.stopping import search_stop
 from tune_magic.model.milestones import TO_THE_END
 from tune_magic.model.ranking import scores_of
@@ -36,21 +37,29 @@ def outlook(live: LiveRun, wants_work: bool) -> Outlook | None:
     if waiting is None and not (wants_work and trial_creation.has_free_slot(live)):
         return None
     run, settings = live.run, live.settings
-    going_on = (trial for trial in live.having(*UNFINISHED) if _goes_on(trial))
+    going_on = (t for t in live.having(*UNFINISHED) if _goes_on(t) and not t.scheduling.is_confirming)
+    configs = (live.trials[t.replicate.of] if t.replicate else t for t in going_on)
+    repeats = settings.repeats  # The search counts a step on all of a config's seeds as one.
     return Outlook(
         waiting,
         waiting in live.blocked and waiting not in live.resumable,
-        {t.id: LiveTrial(t.steps_made, t.scheduling.goal, step_budget.own_length(live, t)) for t in going_on},
+        {trial.id: _as_live(live, trial) for trial in configs if _goes_on(trial) or trial.state is DONE},
         step_budget.usual_length(live),
-        run.steps_made,
-        settings.step_budget,
-        settings.time_budget,
-        run.elapsed,
+        -(-run.steps_made // repeats),
+        settings.step_budget and settings.step_budget // repeats,
+        settings.time_budget and settings.time_budget / repeats,
+        run.elapsed / repeats,
         trial_creation.slot_count(live),
         trial_creation.can_sample(live) and step_budget.has_room(live),
         run.baseline,
         run.stop is not None,
     )
+
+
+def _as_live(live: LiveRun, trial: TrialRecord) -> LiveTrial:
+    seeds = [trial, *replicates_of(live, trial, confirming=False)]
+    goal = TO_THE_END if trial.state is DONE else trial.scheduling.goal
+    return LiveTrial(sum(each.steps_made for each in seeds) // len(seeds), goal, step_budget.own_length(live, trial))
 
 
 def _goes_on(trial: TrialRecord) -> bool:
@@ -76,7 +85,7 @@ def revive(live: LiveRun, promotion: Promotion) -> None:
     live.withdraw_notice(_NO_WINNER)
     if unsaved := trial.scheduling.unsaved:
         trial.scheduling.repeated, trial.scheduling.unsaved = trial.scheduling.repeated + unsaved, 0
-        step_budget.count(live, unsaved)
+        step_budget.count(live, trial, unsaved)
         if "repeats steps" not in live.run.notices:
             live.notice("repeats steps", _REPEATS.format(trial.id, trial.iteration), "info")
     live.requeue(trial, "promoted to " + ("its end" if promotion.goal == TO_THE_END else f"step {promotion.goal}"))

@@ -61,7 +61,7 @@ def expendable(trials: Sequence[TrialRecord], run: RunRecord) -> Iterator[tuple[
     """The checkpoints that a disk budget may take, least useful first: older ones, then finished trials' last."""
     settings, holders = run.spec.settings, [trial for trial in trials if trial.checkpoints]
     places: dict[int, int] = {}
-    winners: set[int] = set()
+    winners = set(run.confirmation.leaders if run.confirmation else ())
     for validity in Validity:  # Older scores may yet come to count, so their best is spared too.
         alike = [trial for trial in holders if run.validity(trial.version) is validity]
         places |= {score.trial: place for place, score in enumerate(ranked(scores_of(alike, settings)), len(places))}

@@ -12,6 +12,7 @@ from tune_magic.engine.checks import trade_offs
 from tune_magic.engine.instructions import Proceed
 from tune_magic.engine.interfaces import Copy, Decision, WaitingTrial
 from tune_magic.engine.live_run import LiveRun
+from tune_magic.engine.replicates.members import replicates_of
 from tune_magic.engine.stopping import search_stop
 from tune_magic.model import results
 from tune_magic.model.run import Hold
@@ -41,7 +42,10 @@ _UNJUDGED = "unjudged"
 
 def milestone_after(live: LiveRun, trial: TrialRecord, iteration: int) -> int | None:
     """The milestone of a trial that goes on from this iteration. It may lie behind, if no value has come since."""
-    milestone = live.scheduler.next_milestone(trial.id, _last_judged(trial, iteration))
+    if trial.scheduling.is_confirming:
+        return None
+    config = trial.replicate.of if trial.replicate else trial.id
+    milestone = live.scheduler.next_milestone(config, _last_judged(trial, iteration))
     if milestone and live.scheduler.promotes and (budget := live.settings.step_budget):
         return min(milestone, max(iteration + 1, trial.steps_made + budget - live.run.steps_made))
     return milestone
@@ -49,14 +53,25 @@ def milestone_after(live: LiveRun, trial: TrialRecord, iteration: int) -> int | 
 
 def _last_judged(trial: TrialRecord, iteration: int) -> int:
     """The last iteration, up to this one, at which the trial gave the scheduler a cost or copied another trial."""
-    judged = next((at for at, _ in reversed(trial.scheduling.costs) if at <= iteration), 0)
+    judged = next((at for at, _ in reversed(trial.scheduling.passed or trial.scheduling.costs) if at <= iteration), 0)
     copied = trial.ancestry[-1].iteration
     return max(judged, copied) if copied <= iteration else judged
 
 
 def reached_milestone(live: LiveRun, trial: TrialRecord, is_last: bool) -> None:
-    """Record the trial's cost and ask the scheduler. A last iteration is recorded too, but leaves nothing to decide."""
     live.blocked.add(trial.id)
+    decision = judge(live, trial, is_last)
+    if decision is Decision.WAIT:
+        live.set_waiting(trial, trial.iteration)
+        return
+    if decision is Decision.PRUNE:
+        apply_decision(live, trial, trial.iteration, decision)
+    let_proceed(live, trial)
+
+
+def judge(live: LiveRun, trial: TrialRecord, is_last: bool) -> Decision:
+    """Record the trial's cost and ask the scheduler. A last iteration is recorded too, but leaves nothing to decide."""
+    decision = Decision.CONTINUE
     objectives = live.settings.objectives
     trade_off = objectives.trade_off(trial.scored) if objectives.have_trade_offs else ()
     if trade_off is None:
@@ -75,12 +90,7 @@ def reached_milestone(live: LiveRun, trial: TrialRecord, is_last: bool) -> None:
         decision = live.scheduler.on_result(trial.id, *result) if is_open else Decision.CONTINUE
         if not is_last and step_budget.stops_here(live, trial):
             decision = Decision.PRUNE
-        if decision is Decision.WAIT:
-            live.set_waiting(trial, trial.iteration)
-            return
-        if decision is Decision.PRUNE:
-            apply_decision(live, trial, trial.iteration, decision)
-    _let_proceed(live, trial)
+    return decision
 
 
 def release_outdated(live: LiveRun) -> None:
@@ -90,7 +100,7 @@ def release_outdated(live: LiveRun) -> None:
             apply_decision(live, trial, trial.scheduling.waits_at, Decision.CONTINUE)
 
 
-def _let_proceed(live: LiveRun, trial: TrialRecord) -> None:
+def let_proceed(live: LiveRun, trial: TrialRecord) -> None:
     if trial.id in live.blocked:
         assert trial.attempt.lease is not None
         live.blocked.remove(trial.id)
@@ -124,7 +134,7 @@ def apply_decision(live: LiveRun, trial: TrialRecord, iteration: int, decision: 
         live.move(trial, PAUSED, Cause.EXPERIMENT, "the experiment is not running")
     elif trial.is_paused_by_scheduler:
         live.requeue(trial, reason)
-    _let_proceed(live, trial)
+    let_proceed(live, trial)
 
 
 def _copy(live: LiveRun, trial: TrialRecord, copy: Copy) -> str:
@@ -176,7 +186,7 @@ def waiting_trials(live: LiveRun) -> list[WaitingTrial]:
             _last_judged(t, t.scheduling.waits_at - 1),
         )
         for t in (live.trials[i] for i in sorted(live.awaiting))
-        if t.state is RUNNING or t.is_paused_by_scheduler
+        if (t.state is RUNNING or t.is_paused_by_scheduler) and not t.waits_for_seeds
     ]
 
 
@@ -199,6 +209,8 @@ def review(live: LiveRun) -> None:
         answers_soon = live.scheduler.keeps_workers and live.run.hold not in (Hold.HALTED, Hold.DISK)
         if live.scheduler.promotes:  # The searcher decides, and it is asked only while the run goes on.
             answers_soon = live.run.hold is None and not live.draining
+        if trial.waits_for_seeds:
+            answers_soon = _are_seeds_running(live, trial)
         if trial.attempt.intent and trial.attempt.intent.state is not PENDING:
             if answers_soon and _has_unsaved_steps(trial) and live.clock - live.last_heard[trial.id] < _ANSWER_SECONDS:
                 continue  # Once the plug-in answers, the trial can go on to its next checkpoint.
@@ -207,7 +219,17 @@ def review(live: LiveRun) -> None:
             continue
         else:
             live.ask_to_yield(trial, Intent(PAUSED, Cause.SCHEDULER, live.why_waiting(trial)), patience=0)
-        _let_proceed(live, trial)
+        let_proceed(live, trial)
+
+
+def _are_seeds_running(live: LiveRun, trial: TrialRecord) -> bool:
+    """Whether the seeds that the trial waits for have workers, so that it need not give up its own."""
+    if trial.replicate:
+        awaited = [live.trials[trial.replicate.of]]
+    else:
+        others = (each for each in replicates_of(live, trial, confirming=False) if each.state in UNFINISHED)
+        awaited = [each for each in others if not any(at >= trial.iteration for at, _ in each.scheduling.passed[-1:])]
+    return all(each.state is RUNNING and not each.attempt.intent for each in awaited)
 
 
 def _has_unsaved_steps(trial: TrialRecord) -> bool:
@@ -227,7 +249,7 @@ def check_checkpointed(live: LiveRun, trial: TrialRecord) -> None:
     point, name = trial.resume_point, live.settings.scheduler
     if (
         not trial.is_paused_by_scheduler
-        or live.scheduler.keeps_workers
+        or (live.scheduler.keeps_workers and not trial.waits_for_seeds)
         or (point and point.iteration >= trial.scheduling.waits_at)
     ):
         return
@@ -239,7 +261,7 @@ def check_checkpointed(live: LiveRun, trial: TrialRecord) -> None:
         advice = advice if point else f"{_HOW_TO_CHECKPOINT} {advice}"
         lacking = f"trial {trial.id} had no checkpoint at iteration {iteration}. {advice}."
     fate = "repeat the steps since their last checkpoint" if point else "start over"
-    text = f"Trials that {name} pauses will {fate}: {lacking}"
+    text = f"Trials that {'--repeats' if trial.waits_for_seeds else name} pauses will {fate}: {lacking}"
     if live.scheduler.needs_checkpoints and not (point or live.run.overruled):
         live.halt(f"The scheduler {name} copies checkpoints from trial to trial, but {lacking}")
     elif "no checkpoint" not in live.run.notices:
@@ -248,6 +270,8 @@ def check_checkpointed(live: LiveRun, trial: TrialRecord) -> None:
 
 def warn_if_never_compared(live: LiveRun, finished: TrialRecord) -> None:
     """Warn if a trial reported the objective only at its end, which leaves the scheduler nothing to decide."""
+    if finished.replicate or finished.scheduling.is_confirming:
+        return
     metric, first = live.settings.metric, live.scheduler.next_milestone(finished.id, 0)
     earlier = (saved.latest for saved in finished.checkpoints if saved.iteration < finished.iteration)
     if live.settings.objectives.have_trade_offs and not finished.scheduling.costs:

@@ -10,6 +10,7 @@ from tune_magic.engine.interfaces import SamplerFactory, SchedulerFactory
 from tune_magic.engine.live_run import LiveRun
 from tune_magic.engine.plugin_calls import PluginCalls
 from tune_magic.engine.plugin_messages import PluginFailed, PluginReply
+from tune_magic.engine.replicates import confirming, repeating
 from tune_magic.engine.stopping import search_stop
 from tune_magic.engine.updates import updating, verification
 from tune_magic.model.command_table import spent_budget
@@ -88,6 +89,7 @@ class RunStateMachine:
         live, run = self.live, self.run
         if spent_budget(run) == "step" and run.state is RunState.RUNNING:
             draining.end_budget(live, "step")
+        repeating.review(live)
         search_stop.review(live)
         self._review()
         while search_stop.review(live):  # A scheduler's decision or a check may have changed the standings.
@@ -96,6 +98,10 @@ class RunStateMachine:
             trial_creation.add_random(live)
             self._start()
         self._plugin_calls.ask()
+        if confirming.review(live):
+            if not live.draining:
+                self._start()
+            self._plugin_calls.ask()
         state = derive_state(run, live.counts())
         if state is not run.state:
             run.state = state
@@ -117,9 +123,14 @@ class RunStateMachine:
         trial_creation.review_budget(live)
         promotion.review(live)
         scheduling.review(live)
+        while repeating.review(live):
+            promotion.review(live)
+            scheduling.review(live)
         trial_creation.review_budget(live)
         updating.kill_without_option(live)
         verification.review(live)
+        if repeating.review(live):
+            scheduling.review(live)
 
     @property
     def is_at_work(self) -> bool:
@@ -140,7 +151,7 @@ class RunStateMachine:
             live.now = now
             live.clock += passed
             if self.run.state is RunState.RUNNING and not self._plugin_calls.awaits_only_trackers:
-                self.run.elapsed += passed
+                self.run.elapsed += passed * (not live.is_only_confirming)  # No time budget counts that.
 
     def _adopt(self, cluster: str | None) -> None:
         live = self.live
@@ -245,5 +256,6 @@ class RunStateMachine:
                 checkpoint=point,
                 milestone=scheduling.milestone_after(live, trial, point.iteration if point else 0),
                 can_resume=trial.retries.resume_failed_under < run.versions.code,
+                replicate=trial.replicate,
             )
         )

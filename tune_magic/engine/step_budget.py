@@ -14,7 +14,10 @@ _MARGIN = 2
 """How many times longer than the longest so far a trial is allowed for, where its length is in doubt."""
 
 
-def count(live: LiveRun, steps: int) -> None:
+def count(live: LiveRun, trial: TrialRecord, steps: int) -> None:
+    if trial.scheduling.is_confirming:
+        trial.scheduling.unbudgeted += steps
+        return
     live.run.steps_made += steps
     live.changes.run |= bool(steps and live.settings.step_budget)
 
@@ -42,7 +45,8 @@ def has_room(live: LiveRun) -> bool:
     if live.scheduler.promotes:
         return True
     length = usual_length(live) or _MARGIN * max([1, *(trial.retries.furthest for trial in live.having(*UNFINISHED))])
-    return _committed(live, length) + length * (1 if admits_singly(live) else live.run.spec.space.grid_size) <= budget
+    trials = live.settings.repeats * (1 if admits_singly(live) else live.run.spec.space.grid_size)
+    return _committed(live, length) + length * trials <= budget
 
 
 def stops_here(live: LiveRun, trial: TrialRecord) -> bool:
@@ -60,7 +64,7 @@ def admits_singly(live: LiveRun) -> bool:
 
 def _committed(live: LiveRun, length: int) -> int:
     """The steps that will have been made once the unfinished trials have ended."""
-    unfinished = live.having(*UNFINISHED)
+    unfinished = (trial for trial in live.having(*UNFINISHED) if not trial.scheduling.is_confirming)
     owed = (min(length, own_length(live, trial) or length) - trial.steps_made for trial in unfinished)
     return live.run.steps_made + sum(max(0, steps) for steps in owed)
 
@@ -73,9 +77,15 @@ def affordable(live: LiveRun, finished: list[TrialRecord]) -> list[TrialRecord]:
         return finished
     total, going_on = _committed(live, steps), []
     places = {score.trial: place for place, score in enumerate(ranked(scores_of(finished, live.settings)))}
-    for trial in sorted(finished, key=lambda trial: places.get(trial.id, len(places))):
-        total += steps - trial.iteration
-        going_on += [trial] * (total <= budget)
+    configs: dict[int, list[TrialRecord]] = {}
+    for trial in finished:
+        if trial.scheduling.is_confirming:
+            going_on.append(trial)
+        else:
+            configs.setdefault(trial.replicate.of if trial.replicate else trial.id, []).append(trial)
+    for index in sorted(configs, key=lambda index: places.get(index, len(places))):
+        total += sum(steps - trial.iteration for trial in configs[index])
+        going_on += configs[index] * (total <= budget)
     if total > budget:
         text = f"To take every finished trial on to {steps:,} steps, raise the step budget to {total:,}."
         live.notice(_TOO_SHORT, text)

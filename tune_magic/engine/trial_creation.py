@@ -121,7 +121,7 @@ def add_sample(live: LiveRun, chosen: Params) -> None:
     """Add a trial for each point of the grid, or only for the next one where a budget admits them one at a time."""
     if step_budget.admits_singly(live):
         if live.sampler.is_within_sample():
-            last = next(trial for trial in reversed(live.trials) if not trial.origin.token)
+            last = next(trial for trial in reversed(live.trials) if not (trial.origin.token or trial.replicate))
             chosen = {name: last.params[name] for name in chosen if name in last.params}
         _add_sampled(live, chosen)
         return

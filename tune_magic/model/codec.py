@@ -18,14 +18,23 @@ from tune_magic.model.run import RunRecord
 from tune_magic.model.settings.resources import Request
 from tune_magic.model.spaces import plain
 from tune_magic.model.spaces.space import Parameter, Params
-from tune_magic.model.trial import AttemptRecord, Metrics, Origin, Retries, Scheduling, TrialRecord, Updates
+from tune_magic.model.trial import (
+    AttemptRecord,
+    Metrics,
+    Origin,
+    Replication,
+    Retries,
+    Scheduling,
+    TrialRecord,
+    Updates,
+)
 
 T = TypeVar("T")
 
 FORMAT = 2
 STORED_AS: dict[type, dict[str, str]] = {RunRecord: {"awaits_plugins": "advising", "ending_sent": "ending_told"}}
 """The keys of the fields that are stored under another name than their own."""
-SPARSE = (TrialRecord, Origin, AttemptRecord, Retries, Scheduling, Updates)
+SPARSE = (TrialRecord, Origin, AttemptRecord, Retries, Scheduling, Updates, Replication)
 """The records that leave out fields with default values, as a run may hold a million of them."""
 ERRORS = (ValueError, TypeError, LookupError, AttributeError, cattrs.ForbiddenExtraKeysError)
 """What decoding raises when a record is damaged."""

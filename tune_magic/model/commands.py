@@ -63,6 +63,14 @@ class Add:
 
 
 @dataclass(frozen=True)
+class Confirm:
+    """Run the search's leaders again on fresh seeds. These are totals; None keeps what was asked for before."""
+
+    top: int | None = None
+    seeds: int | None = None
+
+
+@dataclass(frozen=True)
 class Redeclare:
     """The cell ran again. Its limits apply; with `update`, so do its code, data and ranges."""
 
@@ -85,7 +93,7 @@ class Supply:
     program: Program
 
 
-Command = Pause | Resume | Kill | Retry | Extend | Add | Redeclare | Supply
+Command = Pause | Resume | Kill | Retry | Extend | Add | Confirm | Redeclare | Supply
 ControlVerb = Literal["pause", "resume", "kill", "retry"]
 
 CONTROLS: tuple[ControlVerb, ...] = get_args(ControlVerb)

@@ -1,10 +1,11 @@
 """One run of an experiment as plain data, apart from its trials."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, TypedDict
 
+from tune_magic.model.replicates.records import ConfirmationPlan
 from tune_magic.model.search_stop import SearchStop
 from tune_magic.model.spaces.space import Params
 from tune_magic.model.spec import Settings, Spec
@@ -98,6 +99,7 @@ class RunRecord:
     """Whether the trials have stopped, and a tracker has yet to get some of their results."""
     steps_made: int = 0
     """What counts against the step budget. It is kept up to date in the store only if there is one."""
+    confirmation: ConfirmationPlan | None = None
     stop: SearchStop | None = None
     is_target_waived: bool = False
     """Whether the user had the search go on after it met its target."""
@@ -144,6 +146,11 @@ def natural_state(run: RunRecord, counts: Mapping[TrialState, int]) -> RunState:
 
 def explain(trial: TrialRecord, run: RunRecord) -> str:
     """Why the trial is in its state, in words."""
+    if trial.replicate:
+        return f"replicate of trial {trial.replicate.of}: {explain(replace(trial, replicate=None), run)}"
+    if (state := trial.config_state) is not trial.state:
+        lack = "are unfinished" if state is RUNNING else f"include one that is {state}"
+        return f"{trial.reason}; it has no score, as its replicates {lack}"
     if trial.state is not PENDING:
         return trial.reason
     waiting = trial.attempt.waiting or run.waiting or "waiting for a worker"

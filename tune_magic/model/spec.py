@@ -75,6 +75,8 @@ class Settings:
     patience: int | None = None
     imported: str = ""
     """A digest of the finished trials that the run took over from a study."""
+    repeats: int = 1
+    keep_seeds: bool = False
 
     @cached_property
     def objectives(self) -> Objectives:
@@ -82,7 +84,11 @@ class Settings:
         return Objectives((*first, *self.other_objectives), self.require)
 
     def seed_for(self, trial: int, purpose: str = "<trial>") -> int:
-        """The seed of a trial's global generators, or of another of its uses of chance."""
+        """The seed of a trial's global generators, or of another of its uses of chance.
+
+        With `repeats`, all configs train on the same seeds, of which this is the first.
+        """
+        trial = 0 if self.repeats > 1 and purpose == "<trial>" else trial
         return seed_from(f"{self.seed}/{trial}/{purpose}")
 
     @property

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
 from tune_magic.model.objectives import Vector
+from tune_magic.model.replicates.records import Replicate
 from tune_magic.model.settings.resources import Request
 from tune_magic.model.spaces.space import Parameter, Params, Space
 
@@ -232,6 +233,23 @@ class Scheduling:
     """The steps since its last checkpoint when the automatic search pruned it. A promotion repeats them."""
     repeated: int = 0
     """The steps that promotions have made it repeat."""
+    passed: list[tuple[int, Metrics]] = field(default_factory=list)
+    """For a replicate of `--repeats`, in place of `costs`: its scores at each milestone. No rollback drops them."""
+    is_confirming: bool = False
+    """Whether it runs for `confirm`, and so is never pruned, and is outside the budgets."""
+    unbudgeted: int = 0
+    """The steps that it has made while confirming."""
+
+
+@dataclass
+class Replication:
+    """A trial's replicates, and what follows from those of `--repeats`."""
+
+    replicates: list[int] = field(default_factory=list)
+    mean: Metrics | None = None
+    """The mean over its seeds, which is empty while any lacks a score. None without `--repeats`."""
+    state: TrialState | None = None
+    """If it is DONE and another of its seeds is not: RUNNING, FAILED or KILLED."""
 
 
 @dataclass
@@ -305,6 +323,8 @@ class TrialRecord:
     """By the plug-in's role."""
     best_step: BestStep | None = None
     definition: Definition | None = None
+    replicate: Replicate | None = None
+    replication: Replication = field(default_factory=Replication)
 
     @property
     def is_imported(self) -> bool:
@@ -313,7 +333,30 @@ class TrialRecord:
 
     @property
     def scored(self) -> Metrics:
-        """The metrics by which it is ranked: its latest, or its best step's with the latest of any others."""
+        """The metrics by which it is ranked: its own, or the mean over its seeds. A replicate is never ranked."""
+        mean = self.replication.mean
+        return {} if self.replicate else self.own_scored if mean is None else mean
+
+    @property
+    def shown(self) -> Metrics:
+        """The metrics of its row in a table."""
+        return self.own_scored if self.replicate else self.scored
+
+    @property
+    def config_state(self) -> TrialState:
+        """Its state, or that of its other seeds once it is DONE itself."""
+        return self.replication.state or self.state if self.state is DONE else self.state
+
+    @property
+    def waits_for_seeds(self) -> bool:
+        """Whether it waits at a milestone for its config's other seeds, and not yet for the scheduler."""
+        plan = self.scheduling
+        is_judged = bool(plan.costs) and plan.costs[-1][0] >= plan.waits_at
+        return bool(plan.waits_at and (self.replicate or self.replication.mean is not None) and not is_judged)
+
+    @property
+    def own_scored(self) -> Metrics:
+        """The score of its own training: its latest metrics, or its best step's with the latest of any others."""
         best = self.best_step
         return self.latest | best.row if best and best.is_ahead else self.latest
 

@@ -45,8 +45,16 @@ def carry_out(verb: str, words: list[str], options: dict[str, Any]) -> Experimen
         print(_delete_or_restore(verb, words, store, options.get("yes", False)))
         return None
     experiment = api.get_experiment(words[0], store, address=address, runtime_env=runtime_env)
+    if verb == "confirm" and words[1:]:
+        raise DeclarationError("%tune confirm takes one experiment, and chooses the trials. Write --top 3 --seeds 5.")
     trials = verbs.select(experiment, words[1:])
-    if verb == "logs":
+    if verb == "confirm":
+        print(verbs.confirm(experiment, options))
+        if options.get("wait"):
+            print(experiment.wait().confirmation)
+        else:
+            display.show_experiment(experiment._handle)
+    elif verb == "logs":
         print(*verbs.logs(experiment, trials, _PROMPT), sep="\n")
     elif verb == "code":
         shell = get_ipython()

@@ -22,7 +22,9 @@ class ConfigNumbers:
         if last < len(self._ids) or (last == len(self._ids) == request.suggest):
             return request
         number = self._number
-        updates = [replace(update, trial=replace(update.trial, id=number(update.trial.id))) for update in request.updates]
+        updates = [
+            replace(update, trial=replace(update.trial, id=number(update.trial.id))) for update in request.updates
+        ]
         if outlook := request.outlook:
             outlook = replace(
                 outlook,

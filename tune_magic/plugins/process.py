@@ -20,6 +20,7 @@ from tune_magic.model.trial import Cursor
 from tune_magic.plugins import saved_state
 from tune_magic.plugins.adapted_searcher import AdaptedSearcher
 from tune_magic.plugins.messages import SCHEDULER, SEARCH, PluginCall, callback_key
+from tune_magic.plugins.numbering import ConfigNumbers
 from tune_magic.program import generators
 from tune_magic.registry.search import SamplerSearch, StudySearch, sampler_searches, study_searches
 from tune_magic.search.auto.search import AutoSearch
@@ -78,6 +79,7 @@ class PluginProcess:
         self._saved: dict[str, Any] | None = saved if self._plugins else {}
         self._spaces: dict[int, Space] = {}
         self._unsaved: set[str] = set()
+        self._numbers = ConfigNumbers()
 
     def _attributes(self) -> dict[str, Any]:
         return {
@@ -135,13 +137,14 @@ class PluginProcess:
             suggestion, news = self._study.answer(request, call.rows)
             values = self._study.state()
         elif self._search:
+            request = self._numbers.in_request(request)
             self._search.learn((self._with_present_reach(update.trial) for update in request.updates), request.dropped)
             if request.outlook and isinstance(self._search, AutoSearch):
                 decision = self._search.decide(request.outlook)
                 suggestion, promotion = (None, decision) if isinstance(decision, Promotion) else (decision, None)
             else:
                 suggestion = None if request.suggest is None else self._search.suggest(request.suggest)
-            values = self._search.state()
+            values, promotion = self._search.state(), self._numbers.by_id(promotion)
         else:
             infos = {update.trial.id: self._describe(update.trial, request) for update in request.updates}
             for update in request.updates:

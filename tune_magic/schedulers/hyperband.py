@@ -45,7 +45,10 @@ class HyperBandScheduler(TrialScheduler):
             depth += 1
         rungs = [round(max_steps / reduction_factor**halvings) for halvings in range(depth, 0, -1)]
         self._cycle = [
-            (math.ceil((depth + 1) / (halvings + 1) * reduction_factor**halvings) * spec.settings.repeats, rungs[depth - halvings :])
+            (
+                math.ceil((depth + 1) / (halvings + 1) * reduction_factor**halvings) * spec.settings.repeats,
+                rungs[depth - halvings :],
+            )
             for halvings in range(depth, -1, -1)
         ]
         """Each bracket's number of trials, replicates included, and its rungs."""

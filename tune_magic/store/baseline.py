@@ -8,12 +8,24 @@ from tune_magic.store.reader import RunView
 
 
 def comparison(view: RunView, best: TrialRecord | None) -> str | None:
-    """Such as "0.05 ahead of your own values (0.92, trial 0)". None until the baseline has a final score."""
+    """Such as "0.05 ahead of your own values (0.92, trial 0)". None until the baseline has a final score.
+
+    It also says what the best score is the mean of, and what `confirm` has shown.
+    """
+    repeats = view.record.spec.settings.repeats
+    if view.verdict and view.verdict.compared:
+        return view.verdict.summary()
+    mean = f"the mean of {repeats} seeds" if best and repeats > 1 else None
+    parts = mean, _with_baseline(view, best), view.verdict.summary() if view.verdict else None
+    return "; ".join(filter(None, parts)) or None
+
+
+def _with_baseline(view: RunView, best: TrialRecord | None) -> str | None:
     run, settings = view.record, view.record.spec.settings
     if run.baseline is None or best is None or settings.metric is None:
         return None
     (baseline,) = view.trials(run.baseline, 1)
-    if baseline.state in UNFINISHED or run.validity(baseline.version) is not Validity.COUNTS:
+    if baseline.config_state in UNFINISHED or run.validity(baseline.version) is not Validity.COUNTS:
         return None
     if baseline.state is PRUNED:
         return f"your own values were pruned at step {baseline.iteration} (trial {baseline.id})"

@@ -15,6 +15,7 @@ from typing import Any
 from tune_magic.engine.instructions import LogEntry, Row
 from tune_magic.model import codec, front, ranking
 from tune_magic.model.ranking import Score
+from tune_magic.model.replicates.verdict import Verdict
 from tune_magic.model.run import RunRecord, RunState, explain
 from tune_magic.model.spaces.space import Parameter, Params, Space
 from tune_magic.model.spec import Spec
@@ -237,7 +238,32 @@ class RunView:
         costs = (math.inf if (cost := settings.objectives.cost(row)) is None else cost for row in rows)
         return min(costs, default=None) if settings.by_best_step else next(costs, None)
 
+    @cached_property
+    def verdict(self) -> Verdict | None:
+        """What the replicates of `confirm` show. None if it was never called."""
+        if not (plan := self.record.confirmation):
+            return None
+        replicates = {}
+        for leader in (self.trials(index, 1)[0] for index in plan.leaders):
+            if self.record.validity(leader.version) is Validity.COUNTS:
+                own = (self.trials(index, 1)[0] for index in leader.replication.replicates)
+                replicates[leader.id] = [each for each in own if each.replicate and each.replicate.confirms]
+        return Verdict(self.record, replicates)
+
     def ranking(self) -> list[int]:
+        """The trials whose scores count, best first. Confirmed leaders come first, by their means."""
+        return self.verdict.reorder(self._search_ranking()) if self.verdict else self._search_ranking()
+
+    def best(self) -> TrialRecord | None:
+        """The first of `ranking`. If it is confirmed, its `scored` is its mean on the fresh seeds."""
+        if not (self.verdict and self.verdict.compared):
+            return self._search_best()
+        if not (winner := self.verdict.winner):
+            return next((self.trials(index, 1)[0] for index in self.ranking()), None)
+        (trial,) = self.trials(winner.trial, 1)
+        return replace(trial, replication=replace(trial.replication, mean=winner.mean))
+
+    def _search_ranking(self) -> list[int]:
         """The trials whose scores count, best first."""
         ranked = (score.trial for score in ranking.ranked(self._scores(), self._cost_at))
         objectives = self.record.spec.settings.objectives
@@ -255,13 +281,15 @@ class RunView:
         name, objectives = self.tables.folder.name, self.record.spec.settings.objectives
         if not objectives.each:
             return f"{name} has no objective, so no trial is best. Give --max or --min, or see results()."
+        if self.verdict and self.verdict.compared:
+            return f"No trial of {name} is best: {self.verdict.summary()}."
         may_miss = objectives.requirements and self.state is not RunState.RUNNING
         if may_miss and (missed := front.shortfall(self.counting_trials(), objectives)):
             return missed
         return front.how_to_choose(name, objectives) if objectives.are_several else None
 
-    def best(self) -> TrialRecord | None:
-        """The best trial, which is the first of `ranking`. Only the scores that can decide it are read."""
+    def _search_best(self) -> TrialRecord | None:
+        """The first of `_search_ranking`. Only the scores that can decide it are read."""
         objectives = self.record.spec.settings.objectives
         if objectives.are_several:
             return None

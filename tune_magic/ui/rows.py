@@ -28,7 +28,7 @@ def shortened(text: str, most: int) -> str:
 
 
 def row(trial: TrialRecord, view: RunView, metrics: list[str]) -> TrialRow:
-    params, scored = list(view.values(trial).items())[:MOST_PARAMETERS], trial.scored
+    params, scored = list(view.values(trial).items())[:MOST_PARAMETERS], trial.shown
     return {
         "id": trial.id,
         "state": str(trial.state),

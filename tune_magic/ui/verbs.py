@@ -67,6 +67,17 @@ def control(verb: str, experiment: Experiment, chosen: list[Trial], options: Map
     return Report(True, "\n".join(said))
 
 
+def confirm(experiment: Experiment, options: Mapping[str, Any]) -> str:
+    """Ask for the confirmation, and say what it runs. The caller may then wait."""
+    experiment.confirm(options.get("top"), options.get("seeds"), wait=False)
+    with experiment._handle.view() as view:
+        plan, has_baseline = view.record.confirmation, view.record.baseline is not None
+    assert plan
+    who = f"the best {plural(plan.top, 'trial')}{' and your own values' * has_baseline}"
+    when = ", once the search has ended" * plan.is_due
+    return f"Confirming {who} of {experiment.name}, run {experiment.run}, on {plan.seeds} fresh seeds{when}."
+
+
 def select(experiment: Experiment, words: list[str]) -> list[Trial]:
     """The trials that `words` name: `3 5`, `3,5`, `[3, 5]` and `3-5` all work."""
     chosen: list[Trial] = []

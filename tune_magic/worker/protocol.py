@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tune_magic.model.replicates.records import Replicate
 from tune_magic.engine.events import AttemptEvent, Ended
 from tune_magic.engine.instructions import Instruction
+from tune_magic.model.replicates.records import Replicate
 from tune_magic.model.settings.resources import Request
 from tune_magic.model.spec import Spec
 from tune_magic.model.trial import CheckpointRecord

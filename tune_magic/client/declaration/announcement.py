@@ -24,6 +24,7 @@ def announce(name: str, reply: Message, before: RunRecord | None, state: RunStat
         size = _budget(settings) if settings.samples == OPEN_ENDED else plural(reply["total"], "trial")
         started = f"{name}: started run {run}, with {size}{' and the search auto' * (settings.search == AUTO)}"
         started += _stopping(settings)
+        started += f", running each config on {settings.repeats} seeds" * (settings.repeats > 1)
         if settings.warm_start:
             found = reply.get("earlier_best")
             started += (

@@ -21,6 +21,7 @@ from tune_magic.client.declaration.trainable_checks import check_trainable, refu
 from tune_magic.client.declaration.unread import unread_notice
 from tune_magic.client.declaration.user_code import UserCode
 from tune_magic.client.experiment import Experiment
+from tune_magic.client.replicates.checks import check_repeats
 from tune_magic.client.targets import Choice
 from tune_magic.engine.checks import packages
 from tune_magic.engine.updates.rerun import Action, decide
@@ -294,7 +295,8 @@ def _settings(options: Mapping[str, Any], space: Space, code: Code) -> Settings:
     settings = Settings(**given)
     settings = replace(settings, stop=stopping.directed(settings.stop, lambda metric: falls(metric, settings)))
     settings = search_limits.settle(settings, _trials_end(code, options))
-    check_size(space, settings.samples)
+    check_size(space, settings.samples * settings.repeats)
+    check_repeats(settings)
     if settings.step_budget and not (settings.metric or code.loops.reports or code.loops.steps):
         raise DeclarationError("A step budget needs an objective, which tells what a step is. Give --max or --min.")
     if settings.step_budget and (settings.steps or 0) > settings.step_budget:

@@ -15,7 +15,7 @@ def check_ties(live: LiveRun) -> None:
     """Give or withdraw the warning. The check waits for the last trial, since the first few may well tie."""
     if len(live.trials) < live.run.total or any(live.by_state[state] for state in UNFINISHED):
         return
-    done, metric = live.having(DONE), live.settings.metric
+    done, metric = [trial for trial in live.having(DONE) if not trial.replicate], live.settings.metric
     costs = {live.settings.objectives.vector(trial.scored) for trial in done}
     is_tie = len(costs) == 1 and None not in costs and not live.by_state[PRUNED]
     names = [name for name in done[0].params if name != SEED] if is_tie else []

@@ -189,11 +189,13 @@ def _wind_down(live: LiveRun, how: WindDown) -> bool:
     if is_touched := count > len(live.trials):
         live.replan()
     # With several workers, a trial may start before an earlier one. Letting that run too leaves no gap.
-    last_begun = max((t.id for t in live.trials if t.attempt.number and not t.origin.token), default=-1)
+    begun = (t for t in live.trials if t.attempt.number and not (t.origin.token or t.scheduling.is_confirming))
+    last_begun = max((t.replicate.of if t.replicate else t.id for t in begun), default=-1)
     for trial in live.having(*UNFINISHED):
         now = trial.attempt.intent or trial
         is_users = trial.origin.token or trial.updates.backup or (now.cause is Cause.USER and now.state is not PENDING)
-        if is_users or (how is WindDown.FINISH and trial.id <= last_begun):
+        follows_another = trial.replicate or trial.scheduling.is_confirming
+        if is_users or follows_another or (how is WindDown.FINISH and trial.id <= last_begun):
             continue
         is_touched = True
         if trial.state is not RUNNING:

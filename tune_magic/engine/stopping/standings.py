@@ -75,7 +75,8 @@ class Standings:
 
     def _note_ending(self, index: int) -> None:
         trial, place = settled(self._trials[index]), bisect.bisect_left(self._ended, index)
-        has_ended = trial.state in (DONE, PRUNED, FAILED) or trial.cause is Cause.TIMEOUT
+        has_ended = trial.config_state in (DONE, PRUNED, FAILED) or trial.cause is Cause.TIMEOUT
+        has_ended &= not trial.replicate
         is_listed = self._ended[place : place + 1] == [index]
         self._ended[place : place + is_listed] = [index] * (has_ended and self._stands(trial))
 

@@ -19,7 +19,7 @@ def tell_sampler(live: LiveRun) -> None:
 def tell_of(live: LiveRun, trial: TrialRecord) -> None:
     run = live.run
     is_dropped = trial.state not in UNFINISHED and run.validity(trial.version) is Validity.DROPPED
-    if live.sampler.avoids_repeats and not is_dropped:
+    if live.sampler.avoids_repeats and not (is_dropped or trial.replicate):
         params = trial.params if trial.version == run.version else updating.own_values(live, trial, with_constants=True)
         live.sampler.note(trial.id, params, trial.reached, _reach(live, trial))
 

@@ -129,6 +129,7 @@ def _changed_fixed_settings(run: RunRecord, new: Settings) -> list[str]:
         "the objective": old.objectives.each != new.objectives.each,
         "the requirements": set(old.require) != set(new.require),
         "the ranking": old.rank != new.rank,
+        "the repeats": old.repeats != new.repeats,
         "the search": (old.search, old.search_settings) != (new.search, new.search_settings),
         "the points to try first": identity(old.points) != identity(new.points),
         "the study": old.imported != new.imported,

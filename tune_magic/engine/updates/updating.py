@@ -12,7 +12,7 @@ from tune_magic.model.settings import quantities
 from tune_magic.model.spaces import families, plain, points
 from tune_magic.model.spaces.plain import Opaque, Slot
 from tune_magic.model.spaces.space import Parameter, Params, Space, identity
-from tune_magic.model.trial import FAILED, KILLED, PAUSED, PENDING, Cause, LineageEntry, TrialRecord, Upgrade
+from tune_magic.model.trial import FAILED, KILLED, PAUSED, PENDING, RUNNING, Cause, LineageEntry, TrialRecord, Upgrade
 from tune_magic.model.versions import SpaceEdit
 
 _LISTED = ("choice", "grid_search")
@@ -115,8 +115,17 @@ def values_to_run(live: LiveRun, trial: TrialRecord) -> Params:
     """The params for the trial's next attempt. If it goes on from its results, or repeats them, old constants stay."""
     if trial.version == live.run.version:
         return trial.params
+    if trial.replicate:
+        return values_to_repeat(live, live.trials[trial.replicate.of])
     goes_on = trial.updates.backup is not None or (trial.resume_point is not None and not trial.error)
     return live.sampler.complete(trial.id, own_values(live, trial, with_constants=goes_on))
+
+
+def values_to_repeat(live: LiveRun, trial: TrialRecord) -> Params:
+    """The params with which a replicate of the trial runs under the code now in force."""
+    if trial.version == live.run.version or trial.state in (PENDING, RUNNING, PAUSED, FAILED):
+        return values_to_run(live, trial)
+    return live.sampler.complete(trial.id, own_values(live, trial, with_constants=True))
 
 
 def removed_options(live: LiveRun, trial: TrialRecord) -> Params:
@@ -170,11 +179,11 @@ def redraw(live: LiveRun, old: Space, retrying: bool) -> list[TrialRecord]:
     starting += [trial for trial in failed if not trial.resume_point or removed_options(live, trial)]
     grid, off_grid = {p.name for p in space.grid}, []
     changed = {p.name for p in space.declared if p not in old.declared} - grid
-    for trial in starting:
+    for trial in (trial for trial in starting if not trial.replicate):  # A replicate follows its trial.
         if trial.id == live.run.baseline and space.defaults:
             kept = own_values(live, trial)
             kept = {p.name: kept[p.name] for p in space.parameters if p.name in kept and _offers(p, kept[p.name])}
-            _start_over(live, trial, live.sampler.complete(trial.id, kept | space.defaults))
+            start_over(live, trial, live.sampler.complete(trial.id, kept | space.defaults))
             continue
         if grid & removed_options(live, trial).keys() and not trial.origin.token:
             off_grid.append(trial)
@@ -187,17 +196,17 @@ def redraw(live: LiveRun, old: Space, retrying: bool) -> list[TrialRecord]:
             stale = set() if trial.origin.token else stale | changed | members
         if stale:  # Computed values may depend on the stale ones.
             stale |= {p.name for p in space.parameters if p.kind == "sample_from"}
-        _start_over(live, trial, live.sampler.complete(trial.id, {n: values[n] for n in values if n not in stale}))
+        start_over(live, trial, live.sampler.complete(trial.id, {n: values[n] for n in values if n not in stale}))
     live.replan()
-    free = live.run.total - len(live.trials)
+    free = (live.run.total - len(live.trials)) // live.settings.repeats
     for trial in off_grid[:free]:
-        _start_over(live, trial, live.sampler.suggest())
+        start_over(live, trial, live.sampler.suggest())
     live.replan()
     left = {trial.id for trial in off_grid[free:]}
     return [trial for trial in failed if trial.id not in left]
 
 
-def _start_over(live: LiveRun, trial: TrialRecord, params: Params) -> None:
+def start_over(live: LiveRun, trial: TrialRecord, params: Params) -> None:
     live.roll_back(trial, None)
     if trial.scheduling.waits_at:
         live.set_waiting(trial, 0)

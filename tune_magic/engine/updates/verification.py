@@ -168,7 +168,7 @@ def note_report(live: LiveRun, trial: TrialRecord) -> None:
     """Keep the cost that the check compares: the last, leaving out steps that the old trial was not allowed to make."""
     old = trial.updates.backup
     if old and (trial.iteration <= old.iteration or old.cause is Cause.ITSELF):
-        trial.updates.repeated_cost = live.settings.objectives.cost(trial.scored)
+        trial.updates.repeated_cost = live.settings.objectives.cost(trial.own_scored)
 
 
 def _conclude(live: LiveRun, trial: TrialRecord) -> None:
@@ -187,7 +187,7 @@ def _conclude(live: LiveRun, trial: TrialRecord) -> None:
 
 
 def _compare(live: LiveRun, trial: TrialRecord, old: TrialRecord) -> None:
-    run, before, now = live.run, live.settings.objectives.cost(old.scored), trial.updates.repeated_cost
+    run, before, now = live.run, live.settings.objectives.cost(old.own_scored), trial.updates.repeated_cost
     holds = before is not None and now is not None and math.isclose(before, now, rel_tol=_NOISE, abs_tol=1e-12)
     others = [name for name in live.settings.objectives.metrics[1:] if name not in TIMED]
     changed = [name for name in others if trial.iteration == old.iteration and _differs(name, trial, old)]
@@ -216,7 +216,7 @@ def _compare(live: LiveRun, trial: TrialRecord, old: TrialRecord) -> None:
 
 
 def _differs(name: str, trial: TrialRecord, old: TrialRecord) -> bool:
-    now, before = number(trial.scored, name), number(old.scored, name)
+    now, before = number(trial.own_scored, name), number(old.own_scored, name)
     return now is None or before is None or not math.isclose(before, now, rel_tol=_NOISE, abs_tol=1e-12)
 
 
@@ -232,7 +232,7 @@ def call_off(live: LiveRun) -> None:
     live.move(trial, PENDING, Cause.ITSELF, "its check is over, and it has its old results back")
     live.move(trial, old.state, old.cause, old.reason)
     live.changes.history.append(HistoryBackup(trial.id, "put back"))
-    old.attempt.number = trial.attempt.number
+    old.attempt.number, old.replication.replicates = trial.attempt.number, trial.replication.replicates
     vars(trial).update(vars(replace(old, cursors=trial.cursors, elapsed=trial.elapsed)))
     live.record_costs(trial)
     live.run.checking, live.changes.run = None, True
@@ -241,7 +241,7 @@ def call_off(live: LiveRun) -> None:
 
 def _score(live: LiveRun, trial: TrialRecord) -> str:
     metric = live.settings.metric or ""
-    return f"{metric}={trial.scored[metric]:.6g}"
+    return f"{metric}={trial.own_scored[metric]:.6g}"
 
 
 def _named(versions: list[int]) -> str:

@@ -8,7 +8,7 @@ import numpy.random
 from tune_magic.program.reseeding import mixing
 
 
-class _Mixing(type):
+class _SeedMixer(type):
     """A compiled class cannot be patched. So the user's code gets a stand-in, whose instances are the real class's."""
 
     def __call__(cls, *arguments: Any, **options: Any) -> Any:
@@ -23,16 +23,16 @@ class _Mixing(type):
         return isinstance(value, cls.__mro__[1]) if cls.__module__ == __name__ else super().__instancecheck__(value)
 
 
-class RandomState(numpy.random.RandomState, metaclass=_Mixing): ...
+class RandomState(numpy.random.RandomState, metaclass=_SeedMixer): ...
 
 
-class SeedSequence(numpy.random.SeedSequence, metaclass=_Mixing): ...
+class SeedSequence(numpy.random.SeedSequence, metaclass=_SeedMixer): ...  # type: ignore[metaclass]
 
 
-class PCG64(numpy.random.PCG64, metaclass=_Mixing): ...
+class PCG64(numpy.random.PCG64, metaclass=_SeedMixer): ...  # type: ignore[metaclass]
 
 
-class MT19937(numpy.random.MT19937, metaclass=_Mixing): ...
+class MT19937(numpy.random.MT19937, metaclass=_SeedMixer): ...  # type: ignore[metaclass]
 
 
 def install() -> None:

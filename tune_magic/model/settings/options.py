@@ -210,6 +210,8 @@ _TABLE = (
     Option("disk_budget", "SIZE", quantities.size, "most disk space for the run's checkpoints: 5GB"),
     Option("max_failures", "N", _failures, "retries after an exception in a trial; -1 for no limit (default 0)"),
     Option("seed", "N", _from_zero, "fixes the draws and each trial's random generators"),
+    Option("repeats", "N", _count, "score each config by its mean over N seeds, which are the same for all"),
+    Option("keep_seeds", None, switch, "have replicates leave the seeds that the code fixes as they are"),
     Option("address", "ADDRESS", _text, "a Ray cluster: host:port, auto or ray://… (default: embedded Ray)"),
     Option("runtime_env", "VARIABLE", _dictionary, "a Ray runtime_env for the trials", variable=True),
     Option("env", "NAME[=VALUE]", _variables,

@@ -2,12 +2,15 @@
 
 from typing import NamedTuple
 
+from tune_magic.model.settings import quantities
 from tune_magic.model.settings.options import Option, switch
 
 SWITCHES = {
     "yes": Option("yes", None, switch, "do not ask first", ("y",)),
     "empty": Option("empty", None, switch, "remove all that is in the trash, for good"),
     "now": Option("now", None, switch, "stop running trials at once, losing their unsaved steps"),
+    "top": Option("top", "N", quantities.count, "how many of the best trials to confirm (default 3)"),
+    "seeds": Option("seeds", "N", lambda value: quantities.count(value, least=2), "fresh seeds for each (default 5)"),
 }
 """Options that only verbs take."""
 
@@ -30,6 +33,11 @@ VERBS = {
     "resume": Verb(_TRIALS, "go on from the checkpoints; takes --address and --runtime-env", _WITH_CLUSTER),
     "kill": Verb(_TRIALS, "stop now, keeping results and checkpoints"),
     "retry": Verb(_TRIALS, "run failed trials again, from their checkpoints", _WITH_CLUSTER),
+    "confirm": Verb(
+        "NAME",
+        "run the --top leaders and the baseline again on --seeds fresh seeds, and rank them by their means",
+        (*_WITH_CLUSTER, "top", "seeds", "wait"),
+    ),
     "logs": Verb(_TRIALS, "print what trials printed"),
     "code": Verb("NAME [TRIAL]", "give the cell as plain code, with the best trial's values or that one's written in"),
     "delete": Verb(

@@ -53,5 +53,12 @@ class AttemptHandle:
     def assignment(self) -> Assignment:
         start = self.start
         return Assignment(
-            *self.who, start.attempt, start.params, start.request, start.checkpoint, start.milestone, start.can_resume, start.replicate
+            *self.who,
+            start.attempt,
+            start.params,
+            start.request,
+            start.checkpoint,
+            start.milestone,
+            start.can_resume,
+            start.replicate,
         )

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tune_magic.worker.trial.seeds import training
 from tune_magic.checkpoints.errors import CannotResume
 from tune_magic.engine import events as ev
 from tune_magic.engine.events import Outcome
@@ -31,6 +30,7 @@ from tune_magic.worker.trial.cell_run import run_cell
 from tune_magic.worker.trial.config import SampledValues, Values
 from tune_magic.worker.trial.family_values import values_of_families
 from tune_magic.worker.trial.loops.trial_fits import TrialFits
+from tune_magic.worker.trial.seeds import training
 from tune_magic.worker.trial.session import Session, TrialEnded
 from tune_magic.worker.trial.stop_function import StopFunction
 from tune_magic.worker.trial.trainable import SizedFunction, run_class
