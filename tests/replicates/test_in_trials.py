@@ -157,6 +157,13 @@ def test_repeats_prune_by_the_mean_and_outlive_their_runner(own_runner):
 
     assert results.state.tolist() == ["DONE", "DONE", "PRUNED"] and results["rank"].tolist() == [2, 1, 3]
     assert results.loss.tolist() == pytest.approx([2.25, 1.25, 4]) and results["loss/std"][1] == pytest.approx(8**0.5)
+    assert [row["id"] for row in ExperimentSource(demo._handle).read({"text": "loss>2", "chart": None})["trials"]] == [
+        0,
+        1,
+        3,
+        4,
+        5,
+    ]
     lucks = [trial.last_result["luck"] for trial in demo.trials]
     assert lucks == lucks[:2] * 3 and lucks[0] != lucks[1] and "the mean of 2 seeds" in repr(demo)
 

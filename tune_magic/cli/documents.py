@@ -81,7 +81,7 @@ def trial(record: TrialRecord, view: RunView) -> Document:
         "reason": record.reason,
         "iteration": record.iteration,
         "config": view.config(record),
-        "metrics": record.scored,
+        "metrics": record.shown,
         "error": record.error,
         "replicate_of": record.replicate.of if record.replicate else None,
         "version": record.version,

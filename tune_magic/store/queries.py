@@ -27,7 +27,8 @@ _SCORED = (
     f"json_patch(json_extract({SQL_RECORD}, '$.latest'), "
     f"iif(json_extract({SQL_RECORD}, '$.best_step[2]'), json_extract({SQL_RECORD}, '$.best_step[1]'), '{{}}'))"
 )
-"""`TrialRecord.scored` in SQL."""
+"""`TrialRecord.own_scored` in SQL."""
+_MEAN = f"ifnull(json_extract({SQL_RECORD}, '$.replication.mean'), {_SCORED})"
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def _column(view: RunView, name: str) -> _Sql:
     kind, _, key = name.partition(":")
     place = "$.params" if kind == "config" else "$.latest"
     source = _SCORED if kind != "config" and view.record.spec.settings.by_best_step else f"{SQL_RECORD}, '{place}'"
+    source = _MEAN if kind != "config" and view.record.spec.settings.repeats > 1 else source
     # An object is compared by its label.
     value = "iif(type = 'object' AND json_extract(value, '$.\"$\"') = 'object', json_extract(value, '$.of[1]'), value)"
     stored = _as_stored(key).encode(errors="surrogatepass")  # As SQLite reads a surrogate in JSON.
