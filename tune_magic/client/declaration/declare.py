@@ -296,7 +296,7 @@ def _settings(options: Mapping[str, Any], space: Space, code: Code) -> Settings:
     settings = replace(settings, stop=stopping.directed(settings.stop, lambda metric: falls(metric, settings)))
     settings = search_limits.settle(settings, _trials_end(code, options))
     check_size(space, settings.samples * settings.repeats)
-    check_repeats(settings)
+    check_repeats(settings, space)
     if settings.step_budget and not (settings.metric or code.loops.reports or code.loops.steps):
         raise DeclarationError("A step budget needs an objective, which tells what a step is. Give --max or --min.")
     if settings.step_budget and (settings.steps or 0) > settings.step_budget:
