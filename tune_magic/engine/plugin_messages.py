@@ -60,6 +60,8 @@ class TrialSummary:
     """The row of an earlier step, if that gives the trial its score."""
     trade_offs: list[Vector] = field(default_factory=list)
     definition: Definition | None = None
+    is_check: bool = False
+    """Whether it is running again as a check of its old score."""
 
     @property
     def scored(self) -> Metrics:
@@ -82,6 +84,7 @@ class TrialSummary:
             *effort,
             *scores,
             definition=trial.definition,
+            is_check=trial.updates.backup is not None,
         )
 
 

@@ -231,6 +231,30 @@ def test_a_failing_callback_halts_the_run_and_leaves_no_trial_waiting(notebook, 
     assert tune.optimize(notebook["objective"], 4, n_jobs=2, update=True).wait().state == "DONE"
 
 
+def test_a_resumed_trial_is_not_pruned_again_and_a_check_keeps_its_values(notebook):
+    source = """
+        import optuna, tune_magic as tune
+        def objective(trial):
+            x = trial.suggest_float("x", 0, 9)
+            trial.report(x, 0)
+            if trial.should_prune():
+                raise optuna.TrialPruned()
+            return x
+        pruner = optuna.pruners.ThresholdPruner(upper=6)
+        run = tune.optimize(objective, 2, pruner=pruner, points=[{"x": 7}], seed=0, n_jobs=1, update=True).wait()
+    """
+    notebook.run(source)
+    run = notebook["run"]
+    best = run.best.config
+    assert states(run) == ["PRUNED", "DONE"] and best["x"] > 1
+
+    run.trials[0].resume()
+    assert (states(run.wait()), run.trials[0].last_result["value"]) == (["DONE", "DONE"], 7)
+
+    notebook.run(source.replace("0, 9", "0, 1"))
+    assert (run.run, run.best.config, list(run.results().counts)) == (1, best, [True, True])
+
+
 def test_a_study_goes_on_as_it_would_have_under_optuna():
     def begun():
         study = under_optuna(

@@ -11,7 +11,6 @@ from tune_magic.engine.plugin_messages import TrialSummary
 from tune_magic.integrations.optuna import conversion, internals
 from tune_magic.model.errors import TuneError
 from tune_magic.model.spaces import plain
-from tune_magic.model.spaces.families import SEED
 from tune_magic.model.spaces.space import Parameter, Params
 from tune_magic.worker.trial.api import stop_search
 
@@ -81,10 +80,13 @@ class HostedTrial:
             self.trial = internals.continue_trial(self._study, self._number, internals.joint_sample(self.trial))
 
     def suggest(self, parameter: Parameter) -> Any:
-        """A number, or the index of a choice. An earlier attempt's value stands, unless an update has ruled it out."""
+        """A number, or the index of a choice. An earlier attempt's value stands, unless an update has ruled it out.
+
+        A check of an old score keeps even such a value, as it must run the same config.
+        """
         name, distribution, params = parameter.name, conversion.to_distribution(parameter), self.summary.params
         given = self.frozen.system_attrs.get(conversion.FIXED, {})
-        if name not in given and name in params and name != SEED and internals.contains(distribution, params[name]):
+        if name in params and (self.summary.is_check or internals.contains(distribution, params[name])):
             given = params
         value = internals.suggest(self.trial, name, distribution, given)
         if isinstance(distribution, CategoricalDistribution):
@@ -96,7 +98,7 @@ class HostedTrial:
             self.trial.report(value, step)
 
     def should_prune(self) -> bool:
-        return not self.is_spared and bool(self.trial.should_prune())
+        return not (self.is_spared or self.summary.is_check) and bool(self.trial.should_prune())
 
     def pruning_bars(self) -> dict[int, float] | None:
         return self._study.pruning_bars()

@@ -9,6 +9,7 @@ import pickle
 import time
 from collections.abc import Callable
 from functools import partial
+from numbers import Real
 from typing import Any, ClassVar, cast
 
 import optuna
@@ -136,7 +137,10 @@ class RemoteStorage:
     def set_trial_intermediate_value(self, trial_id: int, step: int, value: float) -> None:
         if link := StudyLink.here():
             link.tell("report", value, step)
-            link.session.report({str(link.session.orders.settings.metric): value, conversion.STEP: step}, None)
+            metric = str(link.session.orders.settings.metric)
+            numbers = {key: item for key, item in link.user_attributes.items() if isinstance(item, Real)}
+            row = {metric: value, conversion.STEP: step} | conversion.attribute_metrics(numbers, [metric])
+            link.session.report(row, None)
 
     def set_trial_user_attr(self, trial_id: int, key: str, value: Any) -> None:
         if link := StudyLink.here():
