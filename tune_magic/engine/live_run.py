@@ -24,6 +24,7 @@ from tune_magic.model.trial import (
     TRANSITIONS,
     Cause,
     CheckpointRecord,
+    Definition,
     Intent,
     LineageEntry,
     TrialRecord,
@@ -215,6 +216,7 @@ class LiveRun:
 
     def add_replicate(self, trial: TrialRecord, params: Params, replicate: Replicate, is_extra: bool) -> None:
         added = TrialRecord(len(self.trials), params, replicate=replicate)
+        added.definition = trial.definition and Definition()
         self._append(added, is_extra)
         self.set_confirming(added, replicate.confirms)
         trial.replication.replicates.append(added.id)

@@ -62,6 +62,7 @@ class TrialSummary:
     definition: Definition | None = None
     is_check: bool = False
     """Whether it is running again as a check of its old score."""
+    is_replicate: bool = False
 
     @property
     def scored(self) -> Metrics:
@@ -84,6 +85,7 @@ class TrialSummary:
             *effort,
             *scores,
             definition=trial.definition,
+            is_replicate=trial.replicate is not None,
             is_check=trial.updates.backup is not None,
         )
 

@@ -14,7 +14,7 @@ def _finalists(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
     sound = [trial for trial in trials if trial.state is not FAILED]
     done = [trial for trial in sound if trial.state is DONE]
     furthest = max((trial.scored_at for trial in done or sound), default=0)
-    return [trial for trial in sound if trial.state is DONE or trial.scored_at >= furthest]
+    return [trial for trial in sound if trial.state is DONE or trial.ranked_at >= furthest]
 
 
 def fronts(trials: Sequence[TrialRecord], objectives: Objectives) -> dict[int, int]:

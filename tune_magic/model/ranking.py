@@ -35,7 +35,7 @@ CostAt = Callable[[int, int], float | None]
 def scores_of(trials: Iterable[TrialRecord], settings: Settings) -> list[Score]:
     """The scores of those trials that could win: they have a value of each objective, and meet the requirements."""
     costs = ((trial, settings.objectives.standing_cost(trial.scored)) for trial in trials)
-    return [Score(trial.id, trial.state, value, trial.scored_at) for trial, value in costs if value is not None]
+    return [Score(trial.id, trial.state, value, trial.ranked_at) for trial, value in costs if value is not None]
 
 
 def ranked(scores: Iterable[Score], cost_at: CostAt = lambda trial, step: None) -> Iterator[Score]:

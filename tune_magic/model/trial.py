@@ -387,6 +387,11 @@ class TrialRecord:
         return self.iteration - self.score_age
 
     @property
+    def ranked_at(self) -> int:
+        """How far it counts as having run. One that its own code or study has pruned passes no DONE trial."""
+        return 0 if self.state is PRUNED and self.cause is Cause.ITSELF else self.scored_at
+
+    @property
     def stored_checkpoints(self) -> list[CheckpointRecord]:
         """Its checkpoints, with those of its backup."""
         backup = self.updates.backup

@@ -205,7 +205,7 @@ class Writer:
                     t.id,
                     t.state,
                     run.spec.settings.objectives.standing_cost(t.scored),
-                    t.scored_at,
+                    t.ranked_at,
                     t.version,
                     to_text(codec.encode_trial(t)),
                 )

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import random
 
 import optuna
 import pytest
@@ -169,14 +170,17 @@ def test_objects_errors_constraints_callbacks_and_stop():
     assert run.reason == "The search stopped, as its study was told to stop."
 
 
-def stop_at_the_second(study, trial):
+def announce(study, trial):
     print("heard of", trial.number)
+
+
+def stop_at_the_second(study, trial):
     if trial.number == 1:
         study.stop()
 
 
 def test_a_callback_stops_the_search_and_it_can_be_extended():
-    run = tune.optimize(parabola, 5, n_jobs=1, callbacks=[stop_at_the_second]).wait()
+    run = tune.optimize(parabola, 5, n_jobs=1, callbacks=[announce, stop_at_the_second]).wait()
     assert len(run.trials) == 2
 
     run.extend(samples=6)
@@ -253,6 +257,32 @@ def test_a_resumed_trial_is_not_pruned_again_and_a_check_keeps_its_values(notebo
 
     notebook.run(source.replace("0, 9", "0, 1"))
     assert (run.run, run.best.config, list(run.results().counts)) == (1, best, [True, True])
+
+
+def noisy(trial):
+    x = trial.suggest_float("x", 0, 1)
+    for step in range(9 if trial.number == 2 else 1):
+        trial.report(-5, step)
+    if trial.number == 2 or trial.should_prune():
+        raise optuna.TrialPruned()
+    return x + random.random() / 100
+
+
+def test_confirm_repeats_the_leaders_and_the_search_goes_on_without_the_replicates():
+    run = tune.optimize(noisy, 3, n_jobs=1, sampler=samplers.RandomSampler(0), callbacks=[announce]).wait()
+    assert (states(run), run.best.id) == (["DONE", "DONE", "PRUNED"], 0)
+
+    run.confirm(top=2, seeds=2)
+    assert [trial.config for trial in run.trials[3:]] == [trial.config for trial in run.trials[:2]] * 2
+    assert len({trial.last_result["value"] for trial in run.trials[3:]}) == 4
+    assert run.best.id == 0
+
+    run.extend(samples=4)
+    study = run.wait().to_optuna()
+    reference = under_optuna(noisy, 4, sampler=samplers.RandomSampler(0))
+    assert [trial.params for trial in study.trials] == [trial.params for trial in reference.trials]
+    assert [trial.user_attrs["trial_id"] for trial in study.trials] == [0, 1, 2, 7]
+    assert run.logs().splitlines() == [f"heard of {number}" for number in (0, 1, 2, 7)]
 
 
 def test_a_study_goes_on_as_it_would_have_under_optuna():

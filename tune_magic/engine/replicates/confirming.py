@@ -40,8 +40,6 @@ def check_possible(run: RunRecord) -> None:
             "confirm cannot repeat a winner of pbt, which is a schedule of values that passed through several trials. "
             "Its lineage has them. To measure luck, run the cell again with --new and another --seed."
         )
-    if run.spec.space.is_define_by_run:
-        raise TuneError("confirm cannot repeat the trials of an Optuna objective, which ask their study for values.")
     if run.hold not in _ENDED:
         raise TuneError("confirm follows the search, and this run is stopped midway. Resume it, or kill it, first.")
 

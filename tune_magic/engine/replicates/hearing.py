@@ -11,7 +11,8 @@ def decides(role: Role) -> bool:
 
 
 def is_hidden(trial: TrialRecord, role: Role) -> bool:
-    return trial.replicate is not None and decides(role)
+    """A replicate of a define-by-run trial is not hidden from the searcher, which must answer its questions."""
+    return trial.replicate is not None and decides(role) and not (role is Role.SEARCH and trial.definition)
 
 
 def as_config(summary: TrialSummary, trial: TrialRecord, objectives: list[str]) -> TrialSummary:

@@ -53,17 +53,20 @@ class StudyCopy:
         if not self._objectives.each:
             raise TuneError("The run has no objective, and a study needs one. Give --max or --min.")
         self._names = [objective.metric for objective in self._objectives.each]
-        records, rows = view.trials(), defaultdict[int, list[Metrics]](list)
+        records = [record for record in view.trials() if not record.replicate]
+        rows = defaultdict[int, list[Metrics]](list)
         for row in () if self._objectives.are_several else view.history():
             rows[row.trial].append(row.metrics)
         started = {entry.trial: entry.time for entry in reversed(view.events(None)) if entry.kind == "running"}
         self._trials = [self._frozen(record, rows[record.id], started.get(record.id)) for record in records]
         draws = defaultdict[str, list[_TrialValue]](list)
-        for record in records:
+        for number, record in enumerate(records):
+            if records[-1].id >= len(records):  # Replicates have left gaps, which a study's numbers cannot have.
+                self._trials[number].user_attrs["trial_id"] = record.id
             values, space = view.values(record), view.spec(record.version).space
             for each in record.definition.distributions if record.definition else space.with_members(values).parameters:
                 if each.name in values and each.kind != ASKED:
-                    draws[each.name].append(_TrialValue(record.id, each, _scalar(values[each.name])))
+                    draws[each.name].append(_TrialValue(number, each, _scalar(values[each.name])))
         for name, drawn in draws.items():
             for draw, distribution in _distributions(drawn, self._run.spec.space.is_define_by_run):
                 trial = self._trials[draw.trial]

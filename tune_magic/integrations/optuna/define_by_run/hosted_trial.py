@@ -67,6 +67,10 @@ class HostedTrial:
         frozen: FrozenTrial = internals.storage_of(self._study).get_trial(self._number)
         return frozen
 
+    @property
+    def _repeats_config(self) -> bool:
+        return self.summary.is_check or self.summary.is_replicate
+
     def begin(self) -> None:
         """An attempt has started. It keeps only what the sampler has decided for the trial."""
         old = self.frozen
@@ -82,11 +86,11 @@ class HostedTrial:
     def suggest(self, parameter: Parameter) -> Any:
         """A number, or the index of a choice. An earlier attempt's value stands, unless an update has ruled it out.
 
-        A check of an old score keeps even such a value, as it must run the same config.
+        A check of an old score or a replicate keeps even such a value, as it must run the same config.
         """
         name, distribution, params = parameter.name, conversion.to_distribution(parameter), self.summary.params
         given = self.frozen.system_attrs.get(conversion.FIXED, {})
-        if name in params and (self.summary.is_check or internals.contains(distribution, params[name])):
+        if name in params and (self._repeats_config or internals.contains(distribution, params[name])):
             given = params
         value = internals.suggest(self.trial, name, distribution, given)
         if isinstance(distribution, CategoricalDistribution):
@@ -98,7 +102,7 @@ class HostedTrial:
             self.trial.report(value, step)
 
     def should_prune(self) -> bool:
-        return not (self.is_spared or self.summary.is_check) and bool(self.trial.should_prune())
+        return not (self.is_spared or self._repeats_config) and bool(self.trial.should_prune())
 
     def pruning_bars(self) -> dict[int, float] | None:
         return self._study.pruning_bars()

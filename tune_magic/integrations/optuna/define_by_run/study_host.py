@@ -9,6 +9,7 @@ import pickle
 import traceback
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import optuna
@@ -104,6 +105,8 @@ class StudyHost:
         known = summary.definition or Definition(
             (), self._enqueued.pop(number, {}), {conversion.FIXED: given} if given else {}
         )
+        if summary.is_replicate:
+            known = replace(known, system_attributes={conversion.FIXED: given})
         used = {p.name: conversion.to_distribution(p) for p in known.distributions if p.name in summary.reached}
         state, values = OptunaState.RUNNING if summary.starts else OptunaState.WAITING, None
         if summary.state not in UNFINISHED and is_dropped:
@@ -129,6 +132,8 @@ class StudyHost:
                 hosted.trial = internals.continue_trial(self._study, number, sample)
 
     def _outcome(self, summary: TrialSummary) -> tuple[OptunaState, list[float] | None]:
+        if summary.is_replicate:  # It is no part of the search, so the sampler and the pruner must not learn from it.
+            return OptunaState.FAIL, None
         state, values = conversion.ENDINGS[summary.state], conversion.values_of(summary.scored, self._names)
         if state is OptunaState.FAIL or (state is OptunaState.COMPLETE and values is None):
             return OptunaState.FAIL, None
@@ -145,7 +150,7 @@ class StudyHost:
         if trial.state is not state or (values and trial.values != values):
             internals.replace_trial(self._study, _reopened(trial))
             self._study.tell(summary.id, values, state)
-        for callback in self._callbacks if summary.starts else ():
+        for callback in self._callbacks if summary.starts and not summary.is_replicate else ():
             callback(self._study, copy.deepcopy(self._storage.get_trial(summary.id)))
 
     def _carry_out(self, number: int, calls: list[Call]) -> bytes:
