@@ -217,6 +217,13 @@ class Trial:
         usable = [saved for saved in record.checkpoints if saved.path not in skipped]
         if not usable and record.checkpoints:
             raise Damaged(f"Every checkpoint of trial {self._id} is damaged: {skipped[record.checkpoints[-1].path]}.")
+        if not usable and record.is_imported:
+            raise TuneError(f"Trial {self._id} was imported from a study, which keeps no model. Run its config again.")
+        if not usable and record.definition:
+            raise TuneError(
+                f"Trial {self._id} has kept no object. To keep a finished trial's model, call "
+                "trial.set_user_attr('model', model) in the objective."
+            )
         if not usable and record.state != "DONE":
             raise TuneError(
                 f"Trial {self._id} is {record.state}, and has no checkpoint. wait() returns once trials have ended; "

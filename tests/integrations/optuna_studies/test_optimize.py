@@ -301,6 +301,10 @@ def test_a_study_goes_on_as_it_would_have_under_optuna():
     assert [bool(trial.events()) for trial in run.trials] == [False] * 8 + [True] * 4
     assert (run.name, run.best.id) == ("begun", study.best_trial.number)
     assert tune.optimize(network, 4, study=begun(), n_jobs=1).run == 1
+    with pytest.raises(tune.TuneError, match="imported from a study"):
+        run.trials[0].load()
+    with pytest.raises(tune.TuneError, match=r"trial\.set_user_attr"):
+        run.trials[8].load()
 
 
 @pytest.mark.parametrize(

@@ -29,3 +29,4 @@ def add(live: LiveRun, imported: Sequence[ImportedTrial]) -> None:
             trial.timing = Timing(now, old.seconds * trial.iteration / len(old.rows), old.seconds / len(old.rows))
             trial.latest = trial.latest | trial.row
             live.changes.history.append(Row(index, trial.iteration, trial.row, trial.timing))
+    live.run.patience_from = len(live.trials)
