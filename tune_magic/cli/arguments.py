@@ -80,7 +80,10 @@ def _add_arguments(parser: argparse.ArgumentParser, name: str, verb: Verb) -> No
     if "NAME" in verb.arguments:
         count = "?" if "[NAME]" in verb.arguments else None
         parser.add_argument("name", metavar="NAME", nargs=count, help="the experiment")
-    if "TRIAL" in verb.arguments:
+    if name in ("refit", "export"):
+        words = verb.arguments.removeprefix("NAME ")
+        parser.add_argument("trials", metavar="WORD", nargs="*", default=[], help=words)
+    elif "TRIAL" in verb.arguments:
         parser.add_argument("trials", metavar="TRIAL", nargs="*", default=[], help="numbers: 3, 3,5 or 3-5")
     if name == "run":
         parser.add_argument("--file", required=True, help="the Python file to import; each VARIABLE is one of its own")
@@ -90,8 +93,8 @@ def _add_arguments(parser: argparse.ArgumentParser, name: str, verb: Verb) -> No
     parser.add_argument("--json", action="store_true", help="print JSON, one object on a line")
     if name == "run":
         names: Sequence[str] = list(OPTIONS)
-    elif name in _STARTING:
-        names = ("store", "address", "wait")
+    elif name in _STARTING or name == "refit":
+        names = ("store", "address", "wait", *(["steps"] * (name == "refit")))
         parser.add_argument("--runtime-env", metavar="JSON", type=_json_object, help=OPTIONS["runtime_env"].help)
     else:
         names = ("store",) if name in VERBS else verb.options  # A terminal has no buttons that would need a cluster.

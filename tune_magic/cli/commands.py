@@ -1,5 +1,6 @@
 """What each verb does in a terminal."""
 
+import ast
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout, suppress
@@ -15,7 +16,7 @@ from tune_magic.model.errors import ExperimentFailed
 from tune_magic.model.settings.options import OPTIONS
 from tune_magic.store import queries
 from tune_magic.store.layout import store_path
-from tune_magic.ui import static, trash, verbs
+from tune_magic.ui import shipping, static, trash, verbs
 from tune_magic.ui.sources import ExperimentSource, StoreSource
 
 
@@ -53,6 +54,12 @@ def carry_out(arguments: Namespace, console: Console) -> Exit:
             return watching.watch(experiment._handle, console)
         if verb == "confirm":
             return _conclude(experiment, verbs.confirm(experiment, options), options.get("wait", False), console)
+        if verb == "refit":
+            planned = shipping.refit(experiment, arguments.trials, options, _literal_or_text)
+            return _conclude(*planned.start(), options.get("wait", False), console)
+        if verb == "export":
+            _say(console, shipping.export(experiment, arguments.trials, options, PROMPT)[1])
+            return Exit.OK
         return _on_trials(verb, experiment, verbs.select(experiment, arguments.trials), options, console)
     return Exit.OK
 
@@ -60,6 +67,13 @@ def carry_out(arguments: Namespace, console: Console) -> Exit:
 def _name(arguments: Namespace) -> str:
     """The experiment's name, without the slash that a shell adds when it completes a folder."""
     return str(arguments.name.rstrip("/") or arguments.name)
+
+
+def _literal_or_text(name: str, text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
 
 
 def _say(console: Console, message: str) -> None:

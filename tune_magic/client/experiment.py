@@ -5,9 +5,10 @@ import copy
 import os
 import time
 import uuid
+import warnings
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tune_magic.client import activity, attribute_hints, deletion, waiting
 from tune_magic.client.handle import Handle, run_rules
@@ -288,6 +289,33 @@ class Experiment:
         """What `confirm` has shown, or None if it has not been called."""
         with self._handle.view() as view:
             return Confirmation(self._handle) if view.record.confirmation else None
+
+    def _winner(self) -> Trial:
+        """The best trial, or the only one."""
+        with self._handle.view() as view:
+            is_alone, is_running = view.record.total == 1, view.state is not RunState.DONE
+        if not (winner := Trial(self._handle, 0) if is_alone else self.best):
+            raise TuneError(f"No trial of {self.name} has a score yet. Wait for one, or choose a trial.")
+        if is_running and not is_alone:
+            warnings.warn(f"{self.name} has not finished, so trial {winner.id} is only its best so far.", stacklevel=3)
+        return winner
+
+    def refit(
+        self, values: Mapping[str, Any] | None = None, /, *, steps: int | None = None, wait: bool = True, **named: Any
+    ) -> Trial:
+        """`Trial.refit`, for the best trial."""
+        return self._winner().refit(values, steps=steps, wait=wait, **named)
+
+    def export(
+        self,
+        path: "str | os.PathLike[str]",
+        *,
+        model: str | Sequence[str] | None = None,
+        data: Literal["keep", "drop"] | None = None,
+        overwrite: bool = False,
+    ) -> Path:
+        """`Trial.export`, for the best trial."""
+        return self._winner().export(path, model=model, data=data, overwrite=overwrite)
 
     def __repr__(self) -> str:
         try:

@@ -110,7 +110,7 @@ def _private_modules(stored: Archive, modules: StoredModules) -> PrivateModules 
     try:
         private.import_all(trials["used"])
     except Exception as error:
-        warnings.warn(_NO_COPIES.format(error), stacklevel=4)
+        warnings.warn(_NO_COPIES.format(error), stacklevel=5)
         return None
     with private.in_place():
         contents.apply_module_values(stored)

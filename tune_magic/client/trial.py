@@ -1,6 +1,9 @@
 """One trial of an experiment."""
 
+import os
+import sys
 import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -10,7 +13,7 @@ from tune_magic.client import attribute_hints
 from tune_magic.client.handle import Handle
 from tune_magic.client.loaded import load_checkpoint, real_config
 from tune_magic.client.plain_cell.trial_code import trial_code
-from tune_magic.client.waiting import wait_for_pause
+from tune_magic.client.waiting import notebook_shell, wait_for_pause
 from tune_magic.model import commands, results
 from tune_magic.model.errors import TuneError
 from tune_magic.model.ranking import scored_checkpoint
@@ -22,6 +25,9 @@ from tune_magic.model.trial import CheckpointRecord, TrialRecord, TrialState
 from tune_magic.store.files import Damaged
 from tune_magic.store.reader import RunView
 from tune_magic.store.trials.claims import WORK
+
+if TYPE_CHECKING:
+    from tune_magic.client.experiment import Experiment
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,13 @@ class Trial:
     def id(self) -> int:
         """The trial's number, from 0."""
         return self._id
+
+    @property
+    def experiment(self) -> "Experiment":
+        """The run that it belongs to. A refit has one of its own."""
+        from tune_magic.client.experiment import Experiment
+
+        return Experiment(self._handle.checked_folder(), self._handle.run, self._handle.choice)
 
     @property
     def state(self) -> TrialState:
@@ -168,6 +181,9 @@ class Trial:
 
         For a `%%tune` cell, the cell's variables are its attributes. Loading unpickles, so it runs code.
         """
+        return self._load(which)[0]
+
+    def _load(self, which: Literal["last", "best"] | int | None) -> tuple[Any, CheckpointRecord]:
         skipped: dict[str, Damaged] = {}
         while True:
             record, spec = self._read()
@@ -186,8 +202,39 @@ class Trial:
         if which == "last" and saved.iteration < record.iteration and not skipped:
             self._warn(f"its last result is from iteration {record.iteration}", saved)
         if which == "best" and not skipped and (missed := self._better_step(record, saved, spec)):
-            warnings.warn(missed, stacklevel=2)
-        return value
+            warnings.warn(missed, stacklevel=3)
+        return value, saved
+
+    def refit(
+        self, values: Mapping[str, Any] | None = None, /, *, steps: int | None = None, wait: bool = True, **named: Any
+    ) -> "Trial":
+        """Train its config again from the start, with new values for the variables that its code uses, or for `steps`.
+
+        The refit is the one trial of an experiment of its own, which the same call finds again. This run stays as it is.
+        """
+        from tune_magic.client.shipping.refit import refit
+
+        if not isinstance(values, Mapping | None):
+            raise TuneError("refit takes each value by the name that the code has for it, as in refit(X_train=X_all).")
+        return refit(self, steps, {**(values or {}), **named}, wait)
+
+    def export(
+        self,
+        path: "str | os.PathLike[str]",
+        *,
+        model: str | Sequence[str] | None = None,
+        data: Literal["keep", "drop"] | None = None,
+        overwrite: bool = False,
+    ) -> Path:
+        """Write its model, config and provenance to a new folder, which loads without tune_magic.
+
+        `model` names the variables to export. `data` says what to do if they hold or read the training data.
+        """
+        from tune_magic.client.shipping.export import Export
+
+        folder, message = Export(self, path, model, data, overwrite).write()
+        print(message, file=sys.stdout if notebook_shell() else sys.stderr)
+        return folder
 
     def _better_step(self, record: TrialRecord, loaded: CheckpointRecord, spec: Spec) -> str | None:
         """What to say if the trial's best step is better than the checkpoint that was loaded."""
@@ -210,7 +257,7 @@ class Trial:
 
     def _warn(self, why: str, loaded: CheckpointRecord) -> None:
         warnings.warn(
-            f"Loaded iteration {loaded.iteration} of trial {self._id}, an older checkpoint: {why}.", stacklevel=3
+            f"Loaded iteration {loaded.iteration} of trial {self._id}, an older checkpoint: {why}.", stacklevel=4
         )
 
     def _choose(self, record: TrialRecord, spec: Spec, which: Any, skipped: dict[str, Damaged]) -> CheckpointRecord:

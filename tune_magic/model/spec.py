@@ -77,6 +77,10 @@ class Settings:
     """A digest of the finished trials that the run took over from a study."""
     repeats: int = 1
     keep_seeds: bool = False
+    seeded_as: int | None = None
+    """For a refit, the trial whose set-up it repeats."""
+    training_seed: int | None = None
+    """For a refit, the seed with which that trial trained."""
 
     @cached_property
     def objectives(self) -> Objectives:
@@ -88,6 +92,8 @@ class Settings:
 
         With `repeats`, all configs train on the same seeds, of which this is the first.
         """
+        if self.training_seed is not None and purpose == "<trial>":
+            return self.training_seed
         trial = 0 if self.repeats > 1 and purpose == "<trial>" else trial
         return seed_from(f"{self.seed}/{trial}/{purpose}")
 

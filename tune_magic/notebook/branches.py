@@ -11,8 +11,8 @@ from typing import Any
 
 from tune_magic.model.spaces import plain
 from tune_magic.model.spaces.distributions import Distribution
-from tune_magic.notebook.name_flow import bindings
 from tune_magic.program.cell import PARAMS_VARIABLE
+from tune_magic.program.syntax_trees import bindings
 
 _SIMPLE = (ast.Compare, ast.BoolOp, ast.UnaryOp, ast.Constant, ast.Tuple, ast.List, ast.Set, ast.Name)
 

@@ -21,14 +21,14 @@ from tune_magic.notebook.body import Body
 from tune_magic.notebook.branches import close_branches
 from tune_magic.notebook.hyperparameters import Hyperparameters, find_hyperparameters
 from tune_magic.notebook.line import look_up_variable
-from tune_magic.notebook.name_flow import NameFlow, bindings
+from tune_magic.notebook.name_flow import NameFlow
 from tune_magic.notebook.vary.implied import with_scheduler
 from tune_magic.notebook.vary.varying import vary
 from tune_magic.program import tracebacks
 from tune_magic.program.cell import CellSource, rewritten, substitute
 from tune_magic.program.local_modules.modules import remember_source
 from tune_magic.program.sources import digest_tree
-from tune_magic.program.syntax_trees import parameter_names
+from tune_magic.program.syntax_trees import bindings, parameter_names
 from tune_magic.store.database import NoSuchExperiment
 from tune_magic.store.layout import Folder, store_path
 from tune_magic.store.reader import view_run

@@ -10,11 +10,10 @@ from tune_magic.client.declaration.user_code import LibraryName
 from tune_magic.model.errors import DeclarationError
 from tune_magic.model.spaces.distributions import CONSTRUCTORS
 from tune_magic.notebook.body import Body
-from tune_magic.notebook.name_flow import bindings
 from tune_magic.notebook.naming import Place, place_by_use, place_of
 from tune_magic.notebook.repetition import Loop, Purpose, Repetition
 from tune_magic.program.cell import name_argument, span
-from tune_magic.program.syntax_trees import Function, name_nodes, walk_scope
+from tune_magic.program.syntax_trees import Function, bindings, name_nodes, walk_scope
 
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%[-+ 0-9.]*[dsirfg]")
 

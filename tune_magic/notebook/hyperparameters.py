@@ -16,11 +16,10 @@ from tune_magic.model.spaces.distributions import Distribution
 from tune_magic.model.spaces.families import Repeated
 from tune_magic.notebook.body import Body
 from tune_magic.notebook.draw_sites import DrawSite, DrawSites, iterated_span
-from tune_magic.notebook.name_flow import bindings
 from tune_magic.notebook.naming import names_for, with_definitions
 from tune_magic.notebook.repetition import Loop
 from tune_magic.program.cell import Draws, span
-from tune_magic.program.syntax_trees import Function, Parents, name_nodes, parameter_names
+from tune_magic.program.syntax_trees import Function, Parents, bindings, name_nodes, parameter_names
 from tune_magic.serialization import bytecode
 
 _LITERAL = (ast.Constant, ast.Tuple, ast.List, ast.Set, ast.Dict, ast.UnaryOp, ast.BinOp, ast.Name)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from tune_magic.client.capture.trial_code import Read
 from tune_magic.program.cell import future_flags
-from tune_magic.program.syntax_trees import name_nodes, walk_all
+from tune_magic.program.syntax_trees import bindings, name_nodes, walk_all
 from tune_magic.serialization import bytecode
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -164,22 +164,3 @@ def _reads_it_too(name: str, node: ast.AST) -> bool:
     value = getattr(node, "value", None)
     reads = (part.id for part in name_nodes(value)) if isinstance(value, ast.AST) else ()
     return isinstance(node, ast.AugAssign) or (name in reads and not isinstance(value, ast.IfExp))
-
-
-def bindings(nodes: Iterable[ast.AST], statement: ast.AST | None = None) -> Iterable[tuple[str, ast.AST]]:
-    """Each name that is set in this scope, with the statement that sets it."""
-    for node in nodes:
-        owner = node if isinstance(node, ast.stmt) or statement is None else statement
-        if isinstance(node, _DEFINITIONS):
-            yield node.name, node
-            yield from ((name, node) for n in ast.walk(node) if isinstance(n, ast.Global) for name in n.names)
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            yield node.id, owner
-        elif isinstance(node, ast.alias):
-            yield node.asname or node.name.partition(".")[0], owner
-        elif isinstance(node, ast.comprehension):
-            yield from bindings([node.iter, *node.ifs], owner)
-        elif not isinstance(node, ast.Lambda):
-            if isinstance(node, ast.ExceptHandler | ast.MatchAs | ast.MatchStar) and node.name:
-                yield node.name, owner
-            yield from bindings(ast.iter_child_nodes(node), owner)

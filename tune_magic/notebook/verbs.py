@@ -1,6 +1,8 @@
 """`%tune VERB …`."""
 
+import re
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +12,12 @@ from IPython.core.getipython import get_ipython
 from tune_magic.client import api, deletion, waiting
 from tune_magic.client.experiment import Experiment
 from tune_magic.client.targets import Choice
+from tune_magic.client.trial import Trial
 from tune_magic.model.errors import DeclarationError
 from tune_magic.model.settings.options import OPTIONS
 from tune_magic.model.settings.verbs import VERBS
 from tune_magic.store.layout import store_path
-from tune_magic.ui import display, trash, verbs
+from tune_magic.ui import display, shipping, trash, verbs
 from tune_magic.ui.sources import StoreSource
 
 _PROMPT = "%tune"
@@ -47,6 +50,12 @@ def carry_out(verb: str, words: list[str], options: dict[str, Any]) -> Experimen
     experiment = api.get_experiment(words[0], store, address=address, runtime_env=runtime_env)
     if verb == "confirm" and words[1:]:
         raise DeclarationError("%tune confirm takes one experiment, and chooses the trials. Write --top 3 --seeds 5.")
+    if verb == "refit":
+        _refit(experiment, words[1:], options)
+        return None
+    if verb == "export":
+        print(shipping.export(experiment, words[1:], options, _PROMPT)[1])
+        return None
     trials = verbs.select(experiment, words[1:])
     if verb == "confirm":
         print(verbs.confirm(experiment, options))
@@ -70,6 +79,36 @@ def carry_out(verb: str, words: list[str], options: dict[str, Any]) -> Experimen
         if report.acted and verb in ("resume", "retry"):
             display.show_experiment(experiment._handle)
     return None if "@" in words[0] else experiment
+
+
+def _refit(experiment: Experiment, words: list[str], options: dict[str, Any]) -> None:
+    """Start the refit, and bind its trial to `NAME_refit`, unless that holds something else."""
+    shell = get_ipython()
+    assert shell
+    namespace = shell.user_ns
+    planned = shipping.refit(experiment, words, options, partial(_evaluated, namespace))
+    refitted, message = planned.start()
+    variable, trial = re.sub(r"\W", "_", f"{experiment.name}_refit"), Trial(refitted._handle, 0)
+    if variable.isidentifier() and isinstance(namespace.get(variable, trial), Trial):
+        namespace[variable] = trial
+        message += f" Its trial is {variable}."
+    print(message)
+    refresh = display.show_experiment(refitted._handle)
+    if options.get("wait"):
+        try:
+            refitted._wait(None, progress=None)
+        finally:
+            refresh()
+        planned.check_length(trial)
+
+
+def _evaluated(namespace: dict[str, Any], name: str, text: str) -> Any:
+    try:
+        return eval(text, namespace)
+    except Exception as error:
+        raise DeclarationError(
+            f"{name}={text} cannot be worked out: {type(error).__name__}: {error}. For text, write {name}=\"'{text}'\"."
+        ) from None
 
 
 def _delete_or_restore(verb: str, words: list[str], store: Path, yes: bool) -> str:

@@ -19,7 +19,9 @@ from tune_magic.program.loops.hooks import LoopHooks
 from tune_magic.program.loops.instrument import HOOKS_VARIABLE, compile_instrumented, files_of, note_originals
 from tune_magic.program.loops.plan import LoopPlan, plan_of, top_level_plan
 from tune_magic.program.settings import library_settings
+from tune_magic.program.varied import replaced
 from tune_magic.program.varied.places import VariedPlace
+from tune_magic.program.varied.replaced import RefitRecord
 from tune_magic.serialization import deferred, paths
 from tune_magic.serialization.archive import Archive
 from tune_magic.serialization.secrets import unmask
@@ -48,6 +50,8 @@ class Manifest(TypedDict):
     """A script's command line, if the code reads it."""
     sources: dict[str, str]
     """The notebook cells that define the stored functions, by file name, for tracebacks."""
+    refits: list[RefitRecord]
+    """For a refit, the values that replace the run's own. A refit of a refit has several entries."""
 
 
 def _upgraded_manifest(stored: dict[str, Any]) -> Manifest:
@@ -55,7 +59,8 @@ def _upgraded_manifest(stored: dict[str, Any]) -> Manifest:
     cell, plan = stored["cell"], plan_of()
     if cell and cell.get("loop") is not None:
         plan = top_level_plan(cell["filename"], ast.parse(cell["source"]), cell["loop"], cell["holders"])
-    return cast(Manifest, {"packages": [], "imports": [], "libraries": {}, "arguments": [], "loops": plan, **stored})
+    lacking: dict[str, Any] = {"packages": [], "imports": [], "libraries": {}, "arguments": [], "refits": []}
+    return cast(Manifest, {**lacking, "loops": plan, **stored})
 
 
 def _upgraded_entry(stored: dict[str, Any]) -> dict[str, Any]:
@@ -68,13 +73,19 @@ def _upgraded_entry(stored: dict[str, Any]) -> dict[str, Any]:
 class StoredProgram:
     def __init__(self, archive: str, find_blob: Callable[[str], Path], cwd: Path) -> None:
         self._archive = Archive(find_blob(archive), find_blob)
-        self.parts = self._archive.parts()
         self.manifest = _upgraded_manifest(self._archive.meta)
+        self._refits = [(each, StoredProgram(each["archive"], find_blob, cwd)) for each in self.manifest["refits"]]
+        self.parts: set[str] = self._archive.parts().union(*(program.parts for _, program in self._refits))
         self.modules = StoredModules(self.manifest["modules"], cwd)
 
     @cached_property
     def cell(self) -> CompiledCell | None:
         return self.manifest["cell"] and CompiledCell(self.manifest["cell"], self.manifest["loops"])
+
+    @property
+    def variable_names(self) -> list[str]:
+        """The notebook's variables that the code uses."""
+        return [name for name in self._archive.names("variables") if name != ENTRY]
 
     @property
     def varied(self) -> list[VariedPlace]:
@@ -124,13 +135,26 @@ class StoredProgram:
         for function, code in entry["instrumented"] if hooks else ():
             note_originals(code, function.__code__)
             function.__code__, function.__globals__[HOOKS_VARIABLE] = code, hooks
+        for record, program in self._refits:
+            replaced.apply(record, program.objects(), namespace, entry)
         generators.seed_splitters(entry["splitters"], seed)
         library_settings.apply(entry["library_settings"])
         return entry
 
-    def objects(self) -> dict[str, Any]:
-        """Load the objects of the search space, for use outside any trial."""
+    def _load_alone(self) -> tuple[dict[str, Any], dict[str, Any]]:
         namespace: dict[str, Any] = {"__name__": "__main__"}
         with deferred.one_load():
             namespace.update(self._archive.load("variables", namespace))
-        return own_code.adopt(namespace.pop(ENTRY)["objects"], namespace)
+        return namespace.pop(ENTRY), namespace
+
+    def entry_alone(self) -> dict[str, Any]:
+        """Load the entry, to look at it outside any trial."""
+        return self._load_alone()[0]
+
+    def objects(self) -> dict[str, Any]:
+        """Load the objects of the search space, for use outside any trial."""
+        entry, namespace = self._load_alone()
+        objects = own_code.adopt(entry["objects"], namespace)
+        for record, program in self._refits:
+            objects |= program.objects() if "config" in record["kinds"].values() else {}
+        return objects

@@ -137,3 +137,22 @@ def statements_before(node: ast.AST, parents: Parents) -> list[ast.stmt]:
 
 def statements_after(node: ast.AST, parents: Parents) -> list[ast.stmt]:
     return [statement for block, at in blocks_around(node, parents) for statement in block[at + 1 :]]
+
+
+def bindings(nodes: Iterable[ast.AST], statement: ast.AST | None = None) -> Iterable[tuple[str, ast.AST]]:
+    """Each name that is set in this scope, with the statement that sets it."""
+    for node in nodes:
+        owner = node if isinstance(node, ast.stmt) or statement is None else statement
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield node.name, node
+            yield from ((name, node) for n in ast.walk(node) if isinstance(n, ast.Global) for name in n.names)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id, owner
+        elif isinstance(node, ast.alias):
+            yield node.asname or node.name.partition(".")[0], owner
+        elif isinstance(node, ast.comprehension):
+            yield from bindings([node.iter, *node.ifs], owner)
+        elif not isinstance(node, ast.Lambda):
+            if isinstance(node, ast.ExceptHandler | ast.MatchAs | ast.MatchStar) and node.name:
+                yield node.name, owner
+            yield from bindings(ast.iter_child_nodes(node), owner)

@@ -39,6 +39,17 @@ class ObjectSupport:
     def reduce_secret(self, value: Any, holds_secret: Callable[[Any], bool]) -> Any:
         """For an object that keeps a secret in a buffer: a reduction to separate strings, which can be masked."""
 
+    def reduce_for_export(self, value: Any, pickler: Any) -> Any:
+        """For an object of an exported model that the library cannot pickle. Functions of ours go by value."""
+
+    def prepare_for_export(self, model: Any) -> str | None:
+        """Make a loaded copy of a model ready for use. Returns a sentence on what was changed, if anything."""
+        return None
+
+    def needs_of_export(self) -> tuple[dict[str, str], list[str]]:
+        """The environment variables and the further packages that loading the library's objects takes."""
+        return {}, []
+
     def canonical(self, value: Any) -> Any:
         """The object to fingerprint in place of `value`, which must not be changed."""
         return value

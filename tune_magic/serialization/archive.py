@@ -113,6 +113,19 @@ def _file(content: Mapping[str, Any], inline: list[Any]) -> Piece:
     return Piece([_SIGNATURE, _LENGTH.pack(len(header)), header, *inline])
 
 
+def with_meta(path: Path, meta: Mapping[str, Any]) -> Piece:
+    """The file of an archive that is like the stored one, with more entries in its meta."""
+    header, inline = _split(path)
+    return _file(header | {"meta": {**header["meta"], **meta}}, [inline])
+
+
+def _split(path: Path) -> tuple[dict[str, Any], memoryview]:
+    """An archive's header, and its small pieces."""
+    data, start = memoryview(path.read_bytes()), len(_SIGNATURE) + _LENGTH.size
+    (length,) = _LENGTH.unpack_from(data, len(_SIGNATURE))
+    return json.loads(bytes(data[start : start + length])), data[start + length :]
+
+
 def _bundle(pieces: list[Piece]) -> Piece:
     """One piece that holds the number of `pieces`, the size of each, and then their bytes."""
     sizes = struct.pack(f"<{len(pieces) + 1}Q", len(pieces), *(piece.size for piece in pieces))
@@ -131,14 +144,14 @@ class Archive:
     """Opens a file that has passed its checksum. `find_part` gives the verified file for a digest."""
 
     def __init__(self, path: Path, find_part: Callable[[str], Path]) -> None:
-        data = memoryview(path.read_bytes())
-        start = len(_SIGNATURE) + _LENGTH.size
-        (length,) = _LENGTH.unpack_from(data, len(_SIGNATURE))
-        header = json.loads(bytes(data[start : start + length]))
+        header, self._inline = _split(path)
         self.meta: dict[str, Any] = header["meta"]
         self._sections = header["sections"]
-        self._inline = data[start + length :]
         self._find_part = find_part
+
+    def names(self, section: str) -> list[str]:
+        """The names of a section's values."""
+        return list(self._sections[section]["segments"])
 
     def parts(self) -> set[str]:
         places = (

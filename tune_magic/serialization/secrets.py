@@ -35,6 +35,17 @@ _LONGEST_BYTES = 4096
 _UNMISTAKABLE = 12
 """The length from which a secret is masked even inside a longer word."""
 _given: ContextVar[Mapping[str, str] | None] = ContextVar("given", default=None)
+_is_kept_masked: ContextVar[bool] = ContextVar("kept masked", default=False)
+
+
+@contextmanager
+def kept_masked() -> Iterator[None]:
+    """Meanwhile, what is loaded keeps its placeholders, as it is about to be written elsewhere."""
+    before = _is_kept_masked.set(True)
+    try:
+        yield
+    finally:
+        _is_kept_masked.reset(before)
 
 
 @contextmanager
@@ -117,7 +128,7 @@ def unmask(value: Any, environment: Mapping[str, str] = os.environ) -> Any:
     """Text with its secrets back. The placeholder of one that `environment` lacks stays, to say what is missing."""
     if type(value) in (bytes, bytearray):
         return type(value)(unmask(value.decode(), environment).encode())
-    if type(value) is not str or "${secret:" not in value:
+    if type(value) is not str or "${secret:" not in value or _is_kept_masked.get():
         return value
 
     def restored(match: re.Match[str]) -> str:

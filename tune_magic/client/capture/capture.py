@@ -140,6 +140,7 @@ class Capture:
             "imports": self._imports,
             "libraries": self._libraries,
             "arguments": self._arguments,
+            "refits": [],
             "sources": {name: secrets.mask(text) for name, text in excerpts.by_file(self._found.code).items()},
         }
         # An update may turn one of these into a hyperparameter, and an old trial must then get the value that it had.

@@ -230,7 +230,7 @@ class Declaration:
             self._forward(program.secrets)
         routing.prepare(self._target, self._settings.resources or self._first_request(spec))
         if blobs:
-            _store(self.folder, blobs)
+            store_blobs(self.folder, blobs)
         request = {
             "op": "declare",
             "spec": codec.encode(spec),
@@ -257,7 +257,7 @@ class Declaration:
         return None if asked is None else resources.to_request(asked)
 
 
-def _store(folder: Folder, blobs: Mapping[str, Piece]) -> None:
+def store_blobs(folder: Folder, blobs: Mapping[str, Piece]) -> None:
     is_new = not folder.path.exists()
     try:
         access.create_folder(folder)

@@ -104,7 +104,11 @@ def _changed_values(cell: CellSource, space: Space, record: TrialRecord) -> list
     return [
         f"In an earlier cell, change {label} from {literal(space.defaults[name])} to {literal(record.params[name])}."
         for label, name in values.items()
-        if identity(record.params[name]) != identity(space.defaults[name])
+        if name in space.defaults and identity(record.params[name]) != identity(space.defaults[name])
+    ] + [
+        f"In an earlier cell, set {label} to {literal(record.params[name])}."
+        for label, name in values.items()
+        if name not in space.defaults  # A refit has none.
     ]
 
 

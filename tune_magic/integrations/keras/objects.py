@@ -37,6 +37,12 @@ class KerasObjects(ObjectSupport):
             pickler.set_reducer(item, _as_attributes)
         return _as_attributes(value)
 
+    reduce_for_export = reduce
+
+    def needs_of_export(self) -> tuple[dict[str, str], list[str]]:
+        backend = sys.modules["keras"].backend.backend()
+        return {"KERAS_BACKEND": backend}, [backend]
+
 
 def _as_attributes(value: Any) -> Any:
     return internals.blank, (type(value),), internals.attributes_of(value), None, None, internals.set_attributes

@@ -55,6 +55,19 @@ class TorchObjects(ObjectSupport):
             return _reduce_script(torch, value, pickler.for_digest)
         return internals.reduce_compiler(value)
 
+    def reduce_for_export(self, value: Any, pickler: Any) -> Any:
+        torch = sys.modules["torch"]
+        is_script = isinstance(value, torch.jit.ScriptModule | torch.jit.ScriptFunction)
+        return _reduce_script(torch, value, for_digest=False) if is_script else None
+
+    def prepare_for_export(self, model: Any) -> str | None:
+        """Keras has an argument for the mode, and ignores this one."""
+        is_keras = any(base.__module__.startswith("keras.") for base in type(model).__mro__)
+        if is_keras or not (isinstance(model, sys.modules["torch"].nn.Module) and model.training):
+            return None
+        model.eval()
+        return "It is in eval mode."
+
 
 def _reduce_tensor(tensor: Any) -> Any:
     hooks, is_marked = internals.tensor_hooks(tensor), internals.is_marked(tensor)

@@ -53,6 +53,9 @@ class Function:
         self._function, self._parameters = function, parameters
         setattr(self, PARTS, _parts(function, parameters))
 
+    def __tune_arguments__(self) -> dict[str, Any]:
+        return self._parameters
+
     def __call__(self, config: dict[Any, Any]) -> Any:
         returned = self._function(config, **self._parameters)
         if not inspect.isgenerator(returned):
@@ -82,6 +85,10 @@ class ClassTrainable(Trainable):
 
     original: ClassVar[Any]
     parameters: ClassVar[dict[str, Any]]
+
+    @classmethod
+    def __tune_arguments__(cls) -> dict[str, Any]:
+        return cls.parameters
 
     def setup(self, config: dict[Any, Any]) -> None:
         self._inner = internals.make_trainable(self.original, config, self.parameters, session.BRIDGE)

@@ -57,7 +57,7 @@ def switch(value: Any) -> bool:
     return bool(value)
 
 
-def _one_of(*names: str) -> Callable[[Any], str]:
+def one_of(*names: str) -> Callable[[Any], str]:
     def parse(value: Any) -> str:
         if not isinstance(value, str) or value.lower() not in names:
             raise ValueError(" or ".join(names))
@@ -132,7 +132,7 @@ def _names(value: Any) -> list[str]:
 
 def _modes(value: Any) -> list[str]:
     try:
-        return [_one_of("min", "max")(mode) for mode in _names(value)]
+        return [one_of("min", "max")(mode) for mode in _names(value)]
     except ValueError:
         raise ValueError("min or max") from None
 
@@ -165,7 +165,7 @@ _TABLE = (
     Option("metric", "METRIC", _names, "the objective, or several; goes with --mode"),
     Option("mode", "min|max", _modes, "the direction of each --metric"),
     Option("require", "'M<=V'", _requirements, "only a trial that meets this can win; may be repeated"),
-    Option("rank", "best|last", _one_of("best", "last"),
+    Option("rank", "best|last", one_of("best", "last"),
            "score a trial by its best step or its last (default: last, unless the code keeps its best weights)"),
     Option("vary", "NAME[=RANGE],…", lambda value: [_text(value)],
            "tune constants that the code already has: lr,dropout or lr=1e-4..1e-1,batch_size=[32,64]", keyword=False),
@@ -226,7 +226,7 @@ _TABLE = (
     Option("wait", None, switch, "block until the run is done", keyword=False),
     Option("new", None, switch, "start a new run, whatever changed"),
     Option("update", None, switch, "apply changed code, data or ranges to the same run"),
-    Option("old_scores", "check|keep|drop", _one_of("check", "keep", "drop"),
+    Option("old_scores", "check|keep|drop", one_of("check", "keep", "drop"),
            "whether scores from before an update count (default: check, by running the best trial again)"),
 )
 # fmt: on

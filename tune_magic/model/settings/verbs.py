@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tune_magic.model.settings import quantities
-from tune_magic.model.settings.options import Option, switch
+from tune_magic.model.settings.options import Option, one_of, switch
 
 SWITCHES = {
     "yes": Option("yes", None, switch, "do not ask first", ("y",)),
@@ -11,6 +11,9 @@ SWITCHES = {
     "now": Option("now", None, switch, "stop running trials at once, losing their unsaved steps"),
     "top": Option("top", "N", quantities.count, "how many of the best trials to confirm (default 3)"),
     "seeds": Option("seeds", "N", lambda value: quantities.count(value, least=2), "fresh seeds for each (default 5)"),
+    "model": Option("model", "VARIABLE,…", str, "the variables to export (default: the one that is a model)"),
+    "data": Option("data", "keep|drop", one_of("keep", "drop"), "what to do if the model holds the training data"),
+    "overwrite": Option("overwrite", None, switch, "replace an earlier export"),
 }
 """Options that only verbs take."""
 
@@ -40,6 +43,16 @@ VERBS = {
     ),
     "logs": Verb(_TRIALS, "print what trials printed"),
     "code": Verb("NAME [TRIAL]", "give the cell as plain code, with the best trial's values or that one's written in"),
+    "refit": Verb(
+        "NAME [TRIAL] [X=NEW…]",
+        "train the best trial's config again, with new values for variables, or for --steps",
+        (*_WITH_CLUSTER, "steps", "wait"),
+    ),
+    "export": Verb(
+        "NAME [TRIAL] FOLDER",
+        "write the best trial's model, config and provenance to a folder that loads without tune_magic",
+        ("store", "model", "data", "overwrite"),
+    ),
     "delete": Verb(
         "NAME", "move the experiment, or with NAME@2 one run, to the trash; --yes does not ask", ("store", "yes")
     ),

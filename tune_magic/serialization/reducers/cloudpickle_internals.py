@@ -21,6 +21,12 @@ def reduce_function(pickler: Any, function: types.FunctionType, cells: tuple[Any
     return make, (bytecode.ORIGINALS.get(code, code), own_globals, *others, cells or None), (attributes, slots), *rest
 
 
+def globals_in(reduced: Any) -> dict[str, Any]:
+    """The globals that the reduction of a function by value stores. Changing them changes what is stored."""
+    stored: dict[str, Any] = reduced[2][1]["__globals__"]
+    return stored
+
+
 def is_by_value(reduced: Any) -> bool:
     """Whether this reduction of a class stores its definition, as opposed to its name."""
     return reduced is not NotImplemented and bool(reduced[0].__name__.startswith("_make_skeleton"))

@@ -193,8 +193,8 @@ class Session:
 
         A replicate takes those of its trial, to compute the same config. It trains with a seed of its own.
         """
-        replicate = self.assignment.replicate
-        return replicate.of if replicate else int(self.restored_meta.get("seeded_as", self.assignment.trial))
+        replicate, own = self.assignment.replicate, self.orders.settings.seeded_as or self.assignment.trial
+        return replicate.of if replicate else int(self.restored_meta.get("seeded_as", own))
 
     def get_checkpoint(self) -> Any:
         with self.lock:

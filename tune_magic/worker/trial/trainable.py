@@ -19,7 +19,7 @@ from tune_magic.worker.trial.step_reports import StepReports
 
 PARTS = "__tune_parts__"
 """The attribute in which a wrapping trainable lists the user's objects by name, so that each is compared on its own."""
-_EXTRAS = ".tune_magic"
+EXTRAS = ".tune_magic"
 """An archive in the checkpoint's folder, with the random generators and what `save_checkpoint` returned."""
 
 
@@ -93,7 +93,7 @@ def run_class(session: Session, cls: type[Trainable], scratch: Path) -> Outcome:
         returned = instance.save_checkpoint(str(folder))
         is_path = isinstance(returned, str | os.PathLike)
         extras = {"generators": generators.capture() if for_resume else None, "returned": None if is_path else returned}
-        with (folder / _EXTRAS).open("wb") as file:
+        with (folder / EXTRAS).open("wb") as file:
             file.writelines(contents.pack_object(extras, session.namespace, share_from=sys.maxsize).file.chunks)
         return PackedState("directory", PackedDirectory.of(trees.scan(folder, session.began_at)), for_resume)
 
@@ -127,13 +127,13 @@ def returned_by_save(folder: Path) -> Any:
 
 
 def _open_extras(folder: Path) -> Archive | None:
-    return Archive(folder / _EXTRAS, folder.joinpath) if (folder / _EXTRAS).exists() else None
+    return Archive(folder / EXTRAS, folder.joinpath) if (folder / EXTRAS).exists() else None
 
 
 def _restore(instance: Trainable, folder: Path, session: Session) -> None:
     stored = _open_extras(folder)
     extras = contents.resume_object(stored, session.namespace) if stored else {}
-    (folder / _EXTRAS).unlink(missing_ok=True)
+    (folder / EXTRAS).unlink(missing_ok=True)
     instance.iteration = session.iteration
     instance.load_checkpoint(str(folder) if extras.get("returned") is None else extras["returned"])
     if extras:
