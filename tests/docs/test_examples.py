@@ -172,6 +172,14 @@ def test_a_search_stops_at_its_target(reader, notebook):
     assert "met the target accuracy>=0.9" in notebook["enough"].reason
 
 
+@examples("shipping.md", "Refit and export")
+def test_the_winner_is_refitted_and_exported(reader, notebook):
+    reader.start_from_the_readme()
+    reader.run()
+
+    assert notebook["shipped"].t_ == 10 * len(notebook["X"])
+
+
 @examples("fit.md", "A library's own fit")
 def test_a_librarys_fit_makes_the_steps(reader, notebook):
     reader.run()

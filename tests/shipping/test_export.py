@@ -19,10 +19,8 @@ X_train = np.random.default_rng(0).normal(size=(60, 3)).astype("f"); y_train = (
 
 
 def test_scikit_learn_and_boosters(notebook, tmp_path, capsys):
-    notebook.run(DATA)
+    notebook.run(DATA + "import lightgbm, xgboost\nfrom sklearn import linear_model, neighbors, pipeline, preprocessing")
     cell = """
-        import lightgbm, xgboost
-        from sklearn import linear_model, neighbors, pipeline, preprocessing
         scaler = preprocessing.StandardScaler().fit(X_train)
         last = linear_model.LogisticRegression(C=tune.grid_search([1e-9, 1]))
         model = pipeline.make_pipeline(preprocessing.FunctionTransformer(lambda X: X * 2), last).fit(X_train, y_train)
@@ -102,7 +100,8 @@ def width():
     return len(X_train[0])
 class Model:
     def __init__(self):
-        self.widths, self.token = [width() * tune.choice([1]) for _ in range(2)], os.environ["SERVICE_TOKEN"]
+        factors = [tune.choice([1]) for _ in range(2)]
+        self.widths, self.token = [width() * factor for factor in factors], os.environ["SERVICE_TOKEN"]
     def fit(self):
         self.mean = float(y_train.mean())
     def predict(self, x):
@@ -137,6 +136,9 @@ def test_a_functions_checkpoint_and_a_folder(tmp_path):
 
         def save_checkpoint(self, folder):
             np.save(f"{folder}/weights.npy", np.arange(2))
+
+        def load_checkpoint(self, folder):
+            pass
 
     objects, folders = tune.run(train), tune.run(Writer, steps=1)
 

@@ -19,7 +19,8 @@ def total():
     return float(X.sum()) * scale
 """
 CELL = """
-rate, luck, model = tune.grid_search([1, 3, 2]), random.random() + tune.uniform(0, 1), [0]
+rate, noise = tune.grid_search([1, 3, 2]), tune.uniform(0, 1)
+luck, model = random.random() + noise, [0]
 for epoch in range(3):
     model[0] += rate * total()
     if epoch == 3:

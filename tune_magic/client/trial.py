@@ -210,7 +210,7 @@ class Trial:
     ) -> "Trial":
         """Train its config again from the start, with new values for the variables that its code uses, or for `steps`.
 
-        The refit is the one trial of an experiment of its own, which the same call finds again. This run stays as it is.
+        The refit is the one trial of an experiment of its own, which the same call finds again. This run is unchanged.
         """
         from tune_magic.client.shipping.refit import refit
 

@@ -106,7 +106,7 @@ class Export:
         path = self._path
         if path == Path.cwd().resolve() or (path.exists() and not path.is_dir()):
             raise TuneError(
-                f"{self._shown} is {'the working folder' if path.is_dir() else 'a file'}. Name a new folder."
+                f"{self._shown} is {'the working folder' if path.is_dir() else 'a file'}. Name another."
             )
         if not (path.exists() and any(path.iterdir())):
             return
@@ -117,7 +117,7 @@ class Export:
             raise TuneError(f"{self._shown} exists, and is not an export. Name a new folder.")
         if not self._overwrite:
             raise TuneError(
-                f"{self._shown} holds an earlier export. Give overwrite to replace it, or name a new folder."
+                f"{self._shown} holds an earlier export. Give overwrite to replace it."
             )
         if added := sorted(name for name in _files_in(path) if name not in listed and "__pycache__" not in name):
             raise TuneError(f"{self._shown} also holds {added[0]}, which replacing it would delete. Move that first.")
@@ -252,7 +252,7 @@ def _checked_digest(file: Path, name: str) -> str:
             hasher.update(chunk)
             if known.mask_output(window := tail + chunk) != window:
                 raise TuneError(
-                    f"{name} would hold the secret in {', '.join(sorted(known.found))}. Nothing was exported."
+                    f"{name} would hold the secret in {', '.join(sorted(known.found))}, so it is not exported."
                 )
             tail = chunk[-_OVERLAP:]
     files.sync(file)

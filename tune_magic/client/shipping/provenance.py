@@ -81,10 +81,19 @@ def code_files(manifest: Manifest, cell: str | None) -> Iterator[tuple[str, str]
             yield f"code/modules/{name.replace('.', '/')}{ending}", module["source"]
 
 
+def _has(distribution: importlib.metadata.Distribution, packages: set[str]) -> bool:
+    """For a distribution that lists no files, as some of conda's and Debian's do not."""
+    names = None if distribution.read_text("RECORD") else distribution.read_text("top_level.txt")
+    return not packages.isdisjoint((names or "").split())
+
+
 def requirements(packages: Iterable[str]) -> list[str]:
     """The installed distributions that provide these top-level packages, each pinned to its version."""
     wanted = set(packages) - sys.stdlib_module_names - {"tune_magic"}
-    providers = importlib.metadata.packages_distributions() if wanted else {}
-    names = {name for package in wanted for name in providers.get(package, ())}
+    # `packages_distributions` would take many seconds, as it makes a path of every installed file.
+    starts = [f"\n{package}{ending}" for package in wanted for ending in ("/__init__.py,", ".py,")]
+    listings = ((each, f"\n{each.read_text('RECORD')}") for each in importlib.metadata.distributions())
+    found = [each for each, listing in listings if any(start in listing for start in starts) or _has(each, wanted)]
     # A local version such as `+cpu` names one build, which an ordinary index does not have.
-    return [f"{name}=={importlib.metadata.version(name).partition('+')[0]}" for name in sorted(names, key=str.lower)]
+    pins = {each.name: each.version.partition("+")[0] for each in reversed(found)}
+    return [f"{name}=={pins[name]}" for name in sorted(pins, key=str.lower)]
