@@ -19,7 +19,9 @@ X_train = np.random.default_rng(0).normal(size=(60, 3)).astype("f"); y_train = (
 
 
 def test_scikit_learn_and_boosters(notebook, tmp_path, capsys):
-    notebook.run(DATA + "import lightgbm, xgboost\nfrom sklearn import linear_model, neighbors, pipeline, preprocessing")
+    notebook.run(
+        DATA + "import lightgbm, xgboost\nfrom sklearn import linear_model, neighbors, pipeline, preprocessing"
+    )
     cell = """
         scaler = preprocessing.StandardScaler().fit(X_train)
         last = linear_model.LogisticRegression(C=tune.grid_search([1e-9, 1]))
@@ -111,7 +113,7 @@ class Lazy(Model):
         return float(X_train[x, 0])
 """
     )
-    demo = finish(notebook, "--max score", "model, lazy = Model(), Lazy()\nmodel.fit()\nscore = model.mean")
+    demo = finish(notebook, "--max score", "model, lazy = Model(), Lazy()\nmodel.fit()\ntune.report(score=model.mean)")
 
     out = demo.export(tmp_path / "out")
     with pytest.raises(tune.TuneError, match="lazy holds or reads the data in X_train"):

@@ -105,9 +105,7 @@ class Export:
         """Only an earlier export is ever replaced, and only if nothing has been added to it."""
         path = self._path
         if path == Path.cwd().resolve() or (path.exists() and not path.is_dir()):
-            raise TuneError(
-                f"{self._shown} is {'the working folder' if path.is_dir() else 'a file'}. Name another."
-            )
+            raise TuneError(f"{self._shown} is {'the working folder' if path.is_dir() else 'a file'}. Name another.")
         if not (path.exists() and any(path.iterdir())):
             return
         listed = None
@@ -116,9 +114,7 @@ class Export:
         if listed is None:
             raise TuneError(f"{self._shown} exists, and is not an export. Name a new folder.")
         if not self._overwrite:
-            raise TuneError(
-                f"{self._shown} holds an earlier export. Give overwrite to replace it."
-            )
+            raise TuneError(f"{self._shown} holds an earlier export. Give overwrite to replace it.")
         if added := sorted(name for name in _files_in(path) if name not in listed and "__pycache__" not in name):
             raise TuneError(f"{self._shown} also holds {added[0]}, which replacing it would delete. Move that first.")
 

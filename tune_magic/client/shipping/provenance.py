@@ -49,7 +49,9 @@ def describe(view: RunView, record: TrialRecord, saved: CheckpointRecord, manife
         "metrics": saved.latest | (record.latest if saved.iteration == record.iteration else saved.row),
         "objectives": dict(settings.objectives.each),
         "seed": settings.seed,
-        "trial_seed": record.replicate.seed(settings) if record.replicate else settings.seed_for(record.ancestry[0].trial),
+        "trial_seed": record.replicate.seed(settings)
+        if record.replicate
+        else settings.seed_for(record.ancestry[0].trial),
         "lineage": [
             {"step": entry.iteration, "trial": entry.trial, "values": entry.params} for entry in record.origin.lineage
         ],

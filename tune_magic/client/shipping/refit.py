@@ -60,6 +60,11 @@ class Refit:
             self._spec, self._has_finished = view.spec(self._record.version), bool(view.counts()[DONE])
         if replicate := self._record.replicate:
             raise DeclarationError(f"Trial {trial.id} only repeats trial {replicate.of} on another seed. Refit that.")
+        if self._spec.space.is_define_by_run:
+            raise DeclarationError(
+                "An Optuna objective takes its values from its study, so it cannot be refitted here. "
+                "Call it yourself: objective(optuna.trial.FixedTrial(best.config))."
+            )
         if self._spec.program.python not in (None, PYTHON):
             raise TuneError(f"{self._label} was stored by Python {self._spec.program.python}. Refit it with that.")
         self._program = handle.program(self._spec)
