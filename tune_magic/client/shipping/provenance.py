@@ -56,7 +56,7 @@ def describe(view: RunView, record: TrialRecord, saved: CheckpointRecord, manife
             {"step": entry.iteration, "trial": entry.trial, "values": entry.params} for entry in record.origin.lineage
         ],
         "refit_of": [
-            {key: refit[key] for key in ("experiment", "run", "trial")} | {"replaced": sorted(refit["kinds"])}  # type: ignore[literal-required]
+            {key: refit[key] for key in ("experiment", "run", "trial")} | {"replaced": sorted(refit["kinds"])}
             for refit in manifest["refits"]
         ],
         "python": platform.python_version(),

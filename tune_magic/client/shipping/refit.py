@@ -130,7 +130,8 @@ class Refit:
 
     def _name(self) -> str:
         facts = self._run.created, self._record.version, identity(self._params), codec.to_text(self._fingerprints())
-        ending = f"-refit-{digest_text(repr((facts, self._settings.steps, self._settings.seeded_as)))[:6]}"
+        length = self._settings.steps, self._settings.by_best_step
+        ending = f"-refit-{digest_text(repr((facts, length, self._settings.seeded_as)))[:6]}"
         return self._source.name.encode()[: limits.NAME_BYTES - len(ending)].decode(errors="ignore") + ending
 
     def _fingerprints(self) -> dict[Any, dict[str, str]]:

@@ -14,7 +14,7 @@ _DATA_NAME = re.compile(
     r"(?i)(.*_)?([xy]s?|[xy](tr|te|va)\w*|df|data|dataset|ds|dl|features|labels|targets|images|inputs|texts)\d*(_.*)?"
 )
 _SPLIT_NAME = re.compile(r"(?i)(.*_)?(train|training|val|valid|validation|test)(set|loader)?(_.*)?")
-_STATISTIC = re.compile(r"(?i).*(mean|std|var|min|max|scale|weights?|names|columns)$")
+_LEARNED = re.compile(r"(?i)[wub]_.*|.*(mean|std|var|min|max|scale|weights?|names|columns)$")
 
 
 def digest_of(value: Any) -> str | None:
@@ -40,7 +40,7 @@ def _has_rows(value: Any) -> bool:
 
 
 def _is_named_as_data(name: str) -> bool:
-    return bool(_DATA_NAME.fullmatch(name) or _SPLIT_NAME.fullmatch(name)) and not _STATISTIC.fullmatch(name)
+    return bool(_DATA_NAME.fullmatch(name) or _SPLIT_NAME.fullmatch(name)) and not _LEARNED.fullmatch(name)
 
 
 class TrainingData:
