@@ -63,7 +63,8 @@ class Reader:
 
 
 def ended_well(trial):
-    return trial.state in ("DONE", "PRUNED") and trial.last_result
+    """A search that has met its target ends the trials that were under way."""
+    return (trial.state in ("DONE", "PRUNED") and trial.last_result) or trial.reason.endswith("the search stopped")
 
 
 def shows(printed, shown):
