@@ -164,6 +164,8 @@ def test_repeats_prune_by_the_mean_and_outlive_their_runner(own_runner):
         4,
         5,
     ]
+    study = demo.to_optuna()
+    assert (len(study.trials), study.best_value, study.best_trial.user_attrs["trial_id"]) == (3, 1.25, demo.best.id)
     lucks = [trial.last_result["luck"] for trial in demo.trials]
     assert lucks == lucks[:2] * 3 and lucks[0] != lucks[1] and "the mean of 2 seeds" in repr(demo)
 

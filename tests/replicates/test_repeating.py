@@ -168,3 +168,13 @@ def test_seeds_that_change_nothing_are_pointed_out():
     notices = [repeated(GRID, loss, length=1).finish().run.notices for loss in (lambda p, *_: p["x"], misleading)]
 
     assert "All 3 seeds of trial 0 gave the same loss" in str(notices[0]) and not notices[1]
+
+
+def test_a_search_stops_only_at_a_mean_that_meets_its_target_and_counts_its_patience_in_configs():
+    space = {"x": tune.grid_search([0.9, 0.5, 0.1, 0.6, 0.7, 0.8, 0.95])}
+    reached = repeated(space, until=parse_rules(["loss<=0.3"])).finish()
+    patient = repeated(space, patience=2).finish()
+
+    assert [trial.params["x"] for trial in reached.configs if trial.state is DONE] == [0.9, 0.5, 0.1]
+    assert [trial.params["x"] for trial in patient.configs if trial.state is DONE] == [0.9, 0.5, 0.1, 0.6, 0.7]
+    assert reached.confirm(top=2, seeds=3).winner.trial == 6 and reached.run.stop

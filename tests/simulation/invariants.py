@@ -5,7 +5,7 @@ from tune_magic.engine.state_machine import RunStateMachine
 from tune_magic.engine.updates import verification
 from tune_magic.model import ranking
 from tune_magic.model.run import RunState, derive_state, explain
-from tune_magic.model.trial import FAILED, PENDING, RUNNING, TrialState
+from tune_magic.model.trial import FAILED, PAUSED, PENDING, RUNNING, TrialState
 from tune_magic.model.versions import Validity
 
 
@@ -16,6 +16,10 @@ class InvariantError(AssertionError):
 def require(condition: object, what: str) -> None:
     if not condition:
         raise InvariantError(what)
+
+
+def _config_of(trial):
+    return trial.replicate.of if trial.replicate else trial.id
 
 
 def check(machine: RunStateMachine) -> None:
@@ -31,7 +35,10 @@ def check(machine: RunStateMachine) -> None:
     require(live.leased == {t.id for t in trials if t.attempt.lease is not None}, "the lease index is right")
     require(len(set(leases)) == len(leases), "no two attempts share a lease")
     require(run.state is derive_state(run, live.counts()), "the run's state follows from its trials")
-    stuck = run.state is RunState.PAUSED and run.hold is None and any(trial.is_paused_by_scheduler for trial in trials)
+    # A config's seeds rightly wait for one that the user has paused.
+    paused = {_config_of(trial) for trial in trials if trial.state is PAUSED and not trial.is_paused_by_scheduler}
+    waiting = (trial for trial in trials if trial.is_paused_by_scheduler and _config_of(trial) not in paused)
+    stuck = run.state is RunState.PAUSED and run.hold is None and any(waiting)
     require(not stuck, "no trial waits for a decision that will never come")
     held = retention.DiskUse(saved for trial in trials for saved in trial.stored_checkpoints)
     require(live.disk.total == held.total, "disk use adds up")

@@ -360,7 +360,8 @@ class Simulation:
         runner, tables = self.opened.machine, self.controller.writer.tables
         invariants.check(runner)
         stored = tables.trials(1)
-        require(stored == runner.trials, "the trials in memory are the ones that are stored")
+        is_same = stored == runner.trials or repr(stored) == repr(runner.trials)  # A mean may be NaN.
+        require(is_same, "the trials in memory are the ones that are stored")
         record = tables.run(1)
         require((record.state, record.hold) == (runner.run.state, runner.run.hold), "so is the run")
         self.check_stored(RunView(tables, record, record.state))

@@ -76,9 +76,9 @@ def _mean_at_milestone(live: LiveRun, trial: TrialRecord) -> Metrics | None:
             found.append(passed)
         elif replicate.state is DONE:
             found.append(replicate.own_scored)
-        elif replicate.state is FAILED or (replicate.state is KILLED and not _comes_back(replicate)):
+        elif replicate.state is FAILED or replicate.cause is Cause.TIMEOUT:
             found.append(dict.fromkeys(names, math.nan))
-        else:
+        elif not (replicate.state is KILLED and replicate.cause is Cause.USER):  # That says nothing of the config.
             return None
     return mean_of([{name: value for name, value in trial.own_scored.items() if name in names}, *found]) or None
 

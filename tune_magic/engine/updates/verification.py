@@ -117,6 +117,12 @@ def _begin_if_due(live: LiveRun, is_last_call: bool) -> None:
         elif is_last_call and _began_under_other_code(live, leader) and _can_repeat(live, leader):
             _begin(live, leader)
             return
+    # Any confirmed leader may be the best, whatever its score in the search.
+    for leader in (live.trials[index] for index in run.confirmation.leaders) if run.confirmation else ():
+        is_mixed = run.validity(leader.version) is Validity.COUNTS and _began_under_other_code(live, leader)
+        if is_last_call and is_mixed and _can_repeat(live, leader):
+            _begin(live, leader)
+            return
 
 
 def _trial_to_repeat(live: LiveRun, best_first: Iterable[TrialRecord], group: list[int]) -> TrialRecord | None:

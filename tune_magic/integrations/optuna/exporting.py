@@ -80,7 +80,7 @@ class StudyCopy:
         """The trial, without its params."""
         run, metric = self._run, self._names[0]
         state = conversion.ENDINGS.get(
-            record.state, OptunaState.WAITING if record.state is PENDING else OptunaState.RUNNING
+            record.config_state, OptunaState.WAITING if record.state is PENDING else OptunaState.RUNNING
         )
         values = conversion.values_of(record.scored, self._names)
         counts = run.validity(record.version) is Validity.COUNTS
