@@ -181,6 +181,14 @@ def test_the_winner_is_refitted_and_exported(reader, notebook):
     assert notebook["shipped"].t_ == 10 * len(notebook["X"])
 
 
+@examples("confirming.md", "Confirming the leaders", "Every config on several seeds")
+def test_leaders_and_configs_run_on_several_seeds(reader, notebook):
+    reader.start_from_the_readme()
+    reader.run()
+
+    assert "the mean of 3 fresh seeds" in repr(notebook["checked"])
+
+
 @examples("fit.md", "A library's own fit")
 def test_a_librarys_fit_makes_the_steps(reader, notebook):
     reader.run()
