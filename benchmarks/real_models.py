@@ -1,7 +1,7 @@
 """The best real model for a budget: `python benchmarks/real_models.py [--seeds N] [--seconds S | --steps N]`.
 
 Ours is a real run with one worker, so every pause costs a checkpoint and a new process. Optuna runs in one process,
-with no checkpoints. Both have the same ranges and no defaults. It prints a Markdown table.
+with no checkpoints. Both have the same ranges and no defaults, and count a trial's best step, as the models overfit.
 """
 
 import argparse
@@ -83,16 +83,24 @@ def trees_in_process(config, report):
 
 def ours(trainable, ranges, metric, budget, seed):
     space = {name: tune.loguniform(low, high) for name, low, high in ranges}
-    options = {"metric": metric, "mode": "min", "steps": STEPS, "concurrency": 1, "seed": seed, **budget}
+    options = {
+        "metric": metric,
+        "mode": "min",
+        "steps": STEPS,
+        "rank": "best",
+        "concurrency": 1,
+        "seed": seed,
+        **budget,
+    }
     with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
-        return tune.run(trainable, space, name=f"{metric}-{seed}", **options).wait().best.last_result[metric]
+        return tune.run(trainable, space, name=f"{metric}-{seed}", **options).wait().best.result[metric]
 
 
 def peer(train, ranges, name, budget, seed):
-    """The best last value of any trial, be it finished, pruned, or stopped as the budget ran out."""
+    """The best value at any step of any trial, be it finished, pruned, or stopped as the budget ran out."""
     sampler, pruner = PEERS[name]
     study = optuna.create_study(sampler=sampler(seed=seed), pruner=pruner(), study_name=str(seed))
-    deadline, steps, last = time.monotonic() + budget.get("time_budget", math.inf), {}, {}
+    deadline, steps, best = time.monotonic() + budget.get("time_budget", math.inf), {}, {}
 
     def is_spent():
         return time.monotonic() > deadline or sum(steps.values()) >= budget.get("step_budget", math.inf)
@@ -100,16 +108,16 @@ def peer(train, ranges, name, budget, seed):
     def objective(trial):
         def report(step, loss):
             trial.report(loss, step)
-            steps[trial.number], last[trial.number] = step, loss
+            steps[trial.number], best[trial.number] = step, min(loss, best.get(trial.number, math.inf))
             if step < STEPS and (trial.should_prune() or is_spent()):
                 raise optuna.TrialPruned
 
         train({key: trial.suggest_float(key, low, high, log=True) for key, low, high in ranges}, report)
-        return last[trial.number]
+        return best[trial.number]
 
     while not is_spent():
         study.optimize(objective, n_trials=1)
-    return min(last.values())
+    return min(best.values())
 
 
 def main(seeds, budget):
