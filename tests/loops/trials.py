@@ -140,7 +140,9 @@ def _items(*arguments):
 def _attempt(folder, source, planned, settings, start, params):
     os.chdir(folder)
     record = Record(folder)
-    assignment = types.SimpleNamespace(trial=0, lease=1, checkpoint=start, can_resume=True, params=params)
+    assignment = types.SimpleNamespace(
+        trial=0, lease=1, replicate=None, checkpoint=start, can_resume=True, params=params
+    )
     session = Session.current = Session(assignment, Orders(settings), record, record, folder / "trial" / "home")
     if start:
         session.restored = Archive(folder / start.path, folder.joinpath)

@@ -36,6 +36,13 @@ KERAS = "import keras\nkeras.Sequential().fit(X, y, validation_split=0.1, callba
         RECORD + "        kept = model.state_dict()\nmodel.load_state_dict(kept)",
         RECORD + "        kept = copy.deepcopy(model)\n    tune.report(loss=loss)",
         LOOP + "    is_best = loss < best\n    if is_best:\n        model.save('best')",
+        LOOP + "    if loss >= best:\n        continue\n    best, best_w = loss, w.copy()",
+        LOOP + "    if loss < best:\n        model.save('best')\n    best = min(best, loss)",
+        LOOP + "    losses.append(loss)\n    if loss == min(losses):\n        model.save('best')",
+        LOOP + "    losses.append(loss)\n    snapshots.append(w)\nat = np.argmin(losses)\nw = snapshots[at]",
+        "def save(is_best):\n    if is_best:\n        shutil.copyfile('last', 'best')\n"
+        + LOOP
+        + "    save(loss < best)",
         STOPPER + LOOP + "    stopper(loss, model)",
         KERAS.format("keras.callbacks.ModelCheckpoint('best.keras', save_best_only=True)"),
     ],
@@ -49,6 +56,11 @@ def test_code_that_keeps_its_best_model_is_ranked_by_its_best_step(source):
     [
         RECORD + "    else:\n        break",
         LOOP + "    if epoch % 5 == 0:\n        torch.save(model.state_dict(), 'latest.pt')",
+        LOOP + "    if epoch - best_epoch > 3:\n        model.save('last')\n        break",
+        LOOP + "    if math.isnan(loss):\n        break\n    model.save('last')",
+        LOOP + "    if loss < min_loss:\n        model.save('good enough')\n        break",
+        RECORD + "        np.save('best.npy', w)\nw = np.load('best.npy')",
+        RECORD + "        kept = {'w': w.copy()}\nweights = kept['w']",
         LOOP + "    if epoch > max_epochs - 2:\n        model.save('last')",
         RECORD + "        kept = copy.deepcopy(model.state_dict())\nmodel.load_state_dict(kept)",
         RECORD + "        model.save('best')\n    tune.report(loss=loss)\ntune.report(loss=test())",
@@ -116,6 +128,25 @@ def test_an_overfitting_trial_wins_by_its_best_epoch_and_loads_it_after_a_kill(n
     assert [trial.load().model for trial in demo.trials] == [{"epoch": 2}, {"epoch": 1}]
     assert (demo.best.result["loss"], demo.best.last_result["loss"], demo.best.load("last").epoch) == (1, 9, 5)
     assert finish(notebook, "--min loss --rank last", body).best.id == 0
+
+
+def test_the_step_that_the_code_keeps_counts_though_another_has_a_better_objective(notebook, tmp_path):
+    define_crash(notebook, tmp_path)
+    body = """
+        best = 99
+        for epoch in range(6):
+            if epoch == 3:
+                crash(0)
+            loss, accuracy = [5, 2, 1.9, 3, 1.8, 4][epoch], [1, 2, 3, 9, 5, 6][epoch]
+            if loss < best - 0.5:
+                best, best_model = loss, [epoch]
+        tested = 1
+    """
+    best = finish(notebook, "--max accuracy --checkpoint-freq 3 --keep 1", body).best
+
+    assert (best.result["accuracy"], best.load().epoch) == (2, 1)
+    with pytest.raises(AttributeError, match=r'after its loop, use load\("last"\)'):
+        _ = best.load().tested
 
 
 def test_a_function_with_two_objectives_and_a_requirement(notebook):

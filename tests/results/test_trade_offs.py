@@ -58,7 +58,9 @@ def test_objectives_keep_their_order_however_they_are_typed(line):
     )
 
 
-@pytest.mark.parametrize("text", ["a<=5 --require b>1", "a <= 5 --require 'b > 1'", "'a≤5, b>1'", "'a<=5 and b>1'"])
+@pytest.mark.parametrize(
+    "text", ["a<=5 --require b>1", "a <= 5 --require 'b > 1'", "'a≤5, b>1'", "'a<=5 and b>1'", "'5>=a,1<b'"]
+)
 def test_requirements_as_they_are_typed(text):
     assert parse_line(f"--require {text}", {}).options == {"require": (("a", "<=", 5), ("b", ">", 1))}
 

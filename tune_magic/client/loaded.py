@@ -58,7 +58,7 @@ class Variables(types.SimpleNamespace):
         hint = (
             self.__left_out.get(name) or did_you_mean(name, vars(self)) or f" It has {', '.join(sorted(vars(self)))}."
         )
-        raise AttributeError(f"The checkpoint has no variable {name}.{hint}")
+        raise AttributeError(f"The checkpoint has no variable {name}.{hint}{self.__left_out.get('', '')}")
 
     def __reduce__(self) -> Any:
         """The variables include modules, classes and functions, which the standard `pickle` cannot store."""
@@ -74,6 +74,12 @@ class Variables(types.SimpleNamespace):
     def __repr__(self) -> str:
         shown = (name for name, value in vars(self).items() if not isinstance(value, types.ModuleType))
         return f"<Variables {', '.join(sorted(shown))}>"
+
+
+def note_earlier_step(variables: Variables, iteration: int) -> None:
+    """Have the error for a missing variable say where those from after the loop are."""
+    hint = f' This is step {iteration}, the best. For what the code sets after its loop, use load("last").'
+    Variables.__init__(variables, {}, {**variables._Variables__left_out, "": hint})
 
 
 def load_checkpoint(handle: Handle, saved: CheckpointRecord, spec: Spec) -> Any:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from tune_magic.client import attribute_hints
 from tune_magic.client.handle import Handle
-from tune_magic.client.loaded import load_checkpoint, real_config
+from tune_magic.client.loaded import Variables, load_checkpoint, note_earlier_step, real_config
 from tune_magic.client.plain_cell.trial_code import trial_code
 from tune_magic.client.waiting import notebook_shell, wait_for_pause
 from tune_magic.model import commands, results
@@ -199,9 +199,12 @@ class Trial:
         for other in record.checkpoints:
             if other.path in skipped:
                 self._warn(f"its checkpoint of iteration {other.iteration} is damaged ({skipped[other.path]})", saved)
+        if isinstance(value, Variables) and which == "best" and saved.iteration < record.iteration:
+            note_earlier_step(value, saved.iteration)
         if which == "last" and saved.iteration < record.iteration and not skipped:
             self._warn(f"its last result is from iteration {record.iteration}", saved)
-        if which == "best" and not skipped and (missed := self._better_step(record, saved, spec)):
+        is_own = spec.settings.by_kept_step and saved.iteration == record.best_iteration
+        if which == "best" and not (skipped or is_own) and (missed := self._better_step(record, saved, spec)):
             warnings.warn(missed, stacklevel=3)
         return value, saved
 

@@ -23,6 +23,7 @@ from tune_magic.model.trial import (
     PENDING,
     PRUNED,
     RUNNING,
+    BestStep,
     Cause,
     CheckpointRecord,
     Intent,
@@ -59,6 +60,8 @@ def apply(live: LiveRun, event: ev.AttemptEvent) -> None:
         case ev.Counted():
             trial.scheduling.length, live.longest_count = event.length, max(live.longest_count, event.length)
             live.touch(trial)
+        case ev.Kept():
+            live.kept_at[trial.id] = event.iteration
         case ev.StartedOver():
             live.roll_back(trial, None)
             updating.note_result(live, trial)
@@ -176,7 +179,12 @@ def _reported(live: LiveRun, trial: TrialRecord, event: ev.Reported) -> None:
     trial.timing = Timing(live.now, event.seconds, step)
     if live.settings.metric in TIMED or live.settings.objectives.have_trade_offs:
         event = replace(event, row=event.row | _unreported(live, trial, event))
-    if live.settings.by_best_step:
+    if live.settings.by_best_step and live.settings.by_kept_step:
+        if live.kept_at.get(trial.id) == event.iteration:
+            trial.best_step = BestStep(event.iteration, trial.latest | _for_latest(trial, event.row), False)
+        elif trial.best_step:
+            trial.best_step = trial.best_step._replace(is_ahead=event.iteration > trial.best_step.iteration)
+    elif live.settings.by_best_step:
         trial.best_step = ranking.best_step_after(trial, event.iteration, event.row, live.settings.objectives)
     _advance(live, trial, event.iteration, event.row)
     trial.row, trial.latest = event.row, trial.latest | _for_latest(trial, event.row)

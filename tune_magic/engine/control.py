@@ -264,7 +264,7 @@ def merged_settings(current: Settings, declared_before: Settings, declared: Sett
         field.name: getattr(declared, field.name)
         for field in fields(Settings)
         if getattr(declared, field.name) != getattr(declared_before, field.name)
-        and field.name not in ("seed", "by_best_step")
+        and field.name not in ("seed", "by_best_step", "by_kept_step")
     }
     return replace(current, **edits)
 

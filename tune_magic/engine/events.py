@@ -127,6 +127,13 @@ class NotResumable(AttemptEvent):
 
 
 @dataclass(frozen=True)
+class Kept(AttemptEvent):
+    """The code has kept this iteration's model as its best so far. Its row comes next."""
+
+    iteration: int
+
+
+@dataclass(frozen=True)
 class Counted(AttemptEvent):
     """The trial will make this many steps, by its loop's count, unless it stops early."""
 

@@ -100,6 +100,8 @@ class LiveRun:
         """A counter that rises whenever what the plug-ins have been sent no longer holds, so that they start afresh."""
         self.queue = sorted(_priority(trial) for trial in self.having(PENDING))
         """A heap of the trials that may start. Entries can be out of date, and are checked when they are popped."""
+        self.kept_at: dict[int, int] = {}
+        """For each running trial, the last iteration whose model its code has kept as the best."""
         self.timed_until: dict[int, float] = {}
         """For each running trial, the time up to which its `elapsed` has been counted."""
         self.last_heard: dict[int, float] = {}
@@ -364,6 +366,7 @@ class LiveRun:
         self.hurried.discard(trial.id)
         self.outdated.discard(trial.id)
         self.unplaceable.discard(trial.id)
+        self.kept_at.pop(trial.id, None)
         self.timed_until.pop(trial.id, None)
         self.last_heard.pop(trial.id, None)
 

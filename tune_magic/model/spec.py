@@ -71,6 +71,8 @@ class Settings:
     """As the user gave it. Loops and fits read it to make a finished trial's last row."""
     by_best_step: bool = False
     """Whether a trial's score is that of its best row. It follows from `rank`, or else from the code."""
+    by_kept_step: bool = False
+    """Whether the best row is the last whose model the code has kept, by its own measure and margin."""
     until: tuple[StopRule, ...] = ()
     patience: int | None = None
     imported: str = ""

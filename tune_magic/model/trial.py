@@ -72,12 +72,12 @@ class Intent:
 
 
 class BestStep(NamedTuple):
-    """The best of a trial's iterations before its last. It is kept only if the run ranks by the best step."""
+    """The iteration that a trial's code kept last, or else the best before its last, if the run ranks by that."""
 
     iteration: int
     row: Metrics
     is_ahead: bool
-    """Whether it is better than the trial's last iteration too."""
+    """Whether it counts in place of the trial's last iteration."""
 
 
 @dataclass(frozen=True)

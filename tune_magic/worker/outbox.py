@@ -8,7 +8,7 @@ import threading
 import time
 from typing import Protocol
 
-from tune_magic.engine.events import Configured, Counted, FileRead, Imported, ProcessStarted, Resumable, Streamed
+from tune_magic.engine.events import Configured, Counted, FileRead, Imported, Kept, ProcessStarted, Resumable, Streamed
 from tune_magic.model.trial import Metrics
 from tune_magic.worker.protocol import Chunk, Message, NextInBatch, Output
 
@@ -18,7 +18,7 @@ _MESSAGE_BYTES = 2_000
 _METRIC_BYTES = 50
 _SPACING = 0.2
 """Least seconds between batches that are not urgent. Each costs a call and a commit, on the trials' cores."""
-_NOT_URGENT = (Streamed, NextInBatch, Output, Configured, ProcessStarted, FileRead, Imported, Resumable, Counted)
+_NOT_URGENT = (Streamed, NextInBatch, Output, Configured, ProcessStarted, FileRead, Imported, Resumable, Counted, Kept)
 
 
 class Sender(Protocol):

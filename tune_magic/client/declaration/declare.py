@@ -123,7 +123,7 @@ class Declaration:
         self._settings = _settings({**options, **policies.settings, "track": track}, self._space, code)
         if self._settings.by_best_step and not self._settings.rank:
             self.remarks.append(
-                f"The code keeps its best model on {code.loops.keeps_best}, so a trial's best step gives its score and "
+                f"The code keeps its best model on {code.loops.keeps_best}, so that step gives a trial its score and "
                 "its load(). For its last step, add --rank last."
             )
         stop = options["stop"] if callable(options.get("stop")) else None
@@ -289,6 +289,7 @@ def _settings(options: Mapping[str, Any], space: Space, code: Code) -> Settings:
         raise DeclarationError(f"There are {what}, and they count as samples. Raise --samples.")
     is_best = given["rank"] == "best" if "rank" in given else bool(code.loops.keeps_best and "metric" in given)
     given["by_best_step"] = is_best and not code.loops.has_folds
+    given["by_kept_step"] = given["by_best_step"] and "rank" not in given and "records" in code.loops.plan
     given["resources"] = _request(options, code.trainable)
     if callable(given.get("stop")):
         del given["stop"]

@@ -3,8 +3,6 @@
 These replicates are no part of the search. They are not pruned, no searcher hears of them, and no budget counts them.
 """
 
-from itertools import islice
-
 from tune_magic.engine import trial_creation
 from tune_magic.engine.live_run import LiveRun
 from tune_magic.engine.replicates import members
@@ -18,6 +16,7 @@ from tune_magic.model.replicates.records import DEFAULT_SEEDS, DEFAULT_TOP, Conf
 from tune_magic.model.replicates.verdict import is_current
 from tune_magic.model.run import Hold, RunRecord
 from tune_magic.model.settings import limits
+from tune_magic.model.spaces.space import identity
 from tune_magic.model.trial import DONE, FAILED, KILLED, PAUSED, PENDING, PRUNED, RUNNING, Cause, TrialRecord
 from tune_magic.model.versions import Validity
 
@@ -100,9 +99,15 @@ def _can_run_again(live: LiveRun, trial: TrialRecord) -> bool:
 
 
 def _leaders(live: LiveRun, top: int) -> list[int]:
-    """The search's best, and the baseline."""
+    """The search's best, and the baseline. A config that a sampler has repeated takes one place."""
     able = (trial for trial in live.trials if _can_run_again(live, trial))
-    best = [score.trial for score in islice(ranking.ranked(ranking.scores_of(able, live.settings)), top)]
+    by_config: dict[str, int] = {}
+    for score in ranking.ranked(ranking.scores_of(able, live.settings)):
+        trial = live.trials[score.trial]
+        by_config.setdefault(identity(sorted(trial.visible_params(live.run.spec.space).items())), trial.id)
+        if len(by_config) == top:
+            break
+    best = [*by_config.values()]
     baseline = live.run.baseline
     return [*best, baseline] if best and baseline is not None and _can_run_again(live, live.trials[baseline]) else best
 

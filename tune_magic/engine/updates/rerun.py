@@ -67,7 +67,8 @@ def decide(run: RunRecord | None, given: Spec, changed_files: Sequence[str], new
     data = [*variables, *changed_files, *environment]
     limits = _changed_limits(run, given.settings)
     finished = run.state in (RunState.DONE, RunState.FAILED)
-    if code and run.spec.settings.by_best_step != given.settings.by_best_step and not fixed:
+    scored_by = {(each.by_best_step, each.by_kept_step) for each in (run.spec.settings, given.settings)}
+    if code and len(scored_by) > 1 and not fixed:
         fixed = ["the step that gives a trial its score"]
     if update and fixed:
         raise DeclarationError(

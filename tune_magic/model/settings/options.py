@@ -140,9 +140,19 @@ def _modes(value: Any) -> list[str]:
 def _requirements(value: Any) -> tuple[stopping.StopRule, ...]:
     texts = _listed(value)
     try:
-        return stopping.parse_rules([part for text in texts for part in re.split(r",|\s+and\s+|&+", _text(text))])
+        parts = [part for text in texts for part in re.split(r",(?!\d{3}\b)|\s+and\s+|&+", _text(text))]
+        return stopping.parse_rules([rule for part in parts for rule in _with_metric_first(part)])
     except ValueError:
-        raise ValueError("a rule such as 'size<=5', or a list of them") from None
+        raise ValueError("a rule such as 'size<=5' or 'size<=$limit', or a list of them") from None
+
+
+def _with_metric_first(text: str) -> list[str]:
+    """`1<=size<=5` as `size>=1` and `size<=5`."""
+    found = re.fullmatch(r"\s*([-+]?[\d.][\d.e_+-]*)\s*([<>])(=?)\s*([^<>=]+)(.*)", text)
+    if not found:
+        return [text]
+    bound, sign, equal, name, rest = found.groups()
+    return [f"{name}{'>' if sign == '<' else '<'}{equal}{bound}", *[name + rest] * bool(rest)]
 
 
 def _from_zero(value: Any) -> int:

@@ -168,6 +168,9 @@ class LoopHooks(VariableHooks):
     def note_save(self) -> None:
         """Called as the code keeps weights that give the trial its score."""
 
+    def note_record(self) -> None:
+        """Called as the code keeps its best model so far."""
+
     def other(self, number: int) -> VariableHooks:
         """The hooks of one of the plan's `others`."""
         return VariableHooks()

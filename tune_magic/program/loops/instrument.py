@@ -20,7 +20,7 @@ HOOKS_VARIABLE = "__tune_loops__"
 
 def files_of(plan: LoopPlan) -> set[str]:
     loops = (loop["place"] for loop in plan["loops"] if loop["role"] != "fit")
-    files = {place["file"] for place in (*plan["assignments"], *plan["saves"], *loops)}
+    files = {place["file"] for place in (*plan["assignments"], *plan["saves"], *plan.get("records", ()), *loops)}
     return files.union(*map(files_of, plan.get("others", ())))
 
 
@@ -115,6 +115,7 @@ class _Instrumenter(ast.NodeTransformer):
         self._plan = plan
         self._before: dict[Any, ast.expr] = {}
         self._after: dict[Any, ast.expr] = {key(place): _hook("note_save") for place in plan["saves"]}
+        self._after |= {key(place): _hook("note_record") for place in plan.get("records", ())}
         if mean := plan["running_mean"]:
             self._before[key(mean["loop"])] = self._hook("begin_terms")
             self._after[key(mean["statement"])] = self._hook("add_term", ast.parse(mean["value"], mode="eval").body)

@@ -103,6 +103,8 @@ class LoopPlan(TypedDict):
     reads_after_steps: bool
     reads_at_end: bool
     """Whether the variable is read when the code ends. That value then counts in the last row."""
+    records: NotRequired[list[SourcePlace]]
+    """The statements that keep the best model so far, which the code does not go back to."""
     others: NotRequired[list["LoopPlan"]]
     """For each further objective or requirement that is a variable, a plan with no loops."""
 

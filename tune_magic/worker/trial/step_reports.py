@@ -57,6 +57,8 @@ class StepReports(_MergingReports):
         self.pack = pack
         self._lowest_cost: Vector | None = None
         """The objective of this attempt's best step. An earlier attempt stored its own before its last checkpoint."""
+        self.is_kept = False
+        """Whether the code has kept this step's model as its best."""
         self._copies, self._copying_seconds = 0, 0.0
         self.defer_best: Callable[[int, Metrics], None] | None = None
         """If set, it gets each best step's iteration and row, and no copy is made. A booster holds its past rounds."""
@@ -125,6 +127,10 @@ class StepReports(_MergingReports):
             self._lowest_cost, is_best = cost, True
             if self.defer_best:
                 self.defer_best(iteration, row)
+        if session.orders.settings.by_kept_step:
+            is_best, self.is_kept = self.is_kept, False
+            if is_best:
+                session.send(ev.Kept, iteration)
         if must_save or session.interval.due(iteration, frequency, is_outdone=cost is not None and not is_best):
             with session.interval.measuring():
                 snapshot = self._take(iteration, row)

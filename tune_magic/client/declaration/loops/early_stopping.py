@@ -2,40 +2,67 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tune_magic.client.declaration.loops.fit_calls import FitCall
 from tune_magic.client.declaration.loops.metric_variable import own_name
 from tune_magic.client.declaration.loops.trace import LoopUse, NodeUse, Trace
-from tune_magic.program.syntax_trees import called, last_name, walk_all
+from tune_magic.program.syntax_trees import Function, called, last_name, walk_all
 from tune_magic.registry.fits import FITS
 
 _COPYING = {"state_dict", "deepcopy", "copy", "clone", "get_weights", "save", "save_weights"}
-_WRITING = {"dump", "savez", "save_model", "save_pretrained", "save_checkpoint", "save_state", "save_file"}
+_WRITING = {"dump", "dumps", "savez", "savez_compressed", "savetxt", "copyfile", "copy2", "copytree"}
+_WRITING |= {"save_model", "save_pretrained", "save_checkpoint", "save_state", "save_file"}
 _RESTORING = {"load_state_dict", "set_weights", "load_weights"}
+_READING = {"load", "loads", "loadtxt", "load_model", "load_from_checkpoint", "from_pretrained"}
 _LOADING_A_FIT = {"load_weights", "load_model", "load_from_checkpoint", "restore_best_weights", "ckpt_path"}
+_PICKING = {"argmin", "argmax", "nanargmin", "nanargmax", "idxmin", "idxmax", "index", "min", "max"}
 _BEST_MODEL = re.compile(r"(?i)_?best_?(model|net|clf|estimator|state|params|weights|wts|coefs?|theta|[wb]\d?)(_|$)")
+_IS_BEST = re.compile(r"(?i)^_?(is_|has_)?(new_)?(best|better)$|improved|is_improvement")
+_RECORD = re.compile(r"(?i)best|lowest|highest")
+_EXTREME = re.compile(r"(?i)(?<![a-z])(min|max|top)(?![a-z])")
+_COUNTER = re.compile(r"(?i)epoch|step|iter|patience|wait|count|round|since")
 
 
 def saves(loop: LoopUse, trace: Trace) -> list[NodeUse]:
     """The statements that copy weights in some steps. Empty unless the code goes back to that copy after the loop."""
-    found = [use for use in _conditional(loop, trace) if _copies(use.node) and not _is_alias(use.node)]
-    names = {own_name(part) for use in found for target in getattr(use.node, "targets", ()) for part in _items(target)}
-    later = [use.node for use in trace.nodes[loop.end : trace.called_until]]
-    taken = (node.value for node in later if isinstance(node, ast.Assign | ast.Return) and node.value)
-    goes_back = any(called(node) in _RESTORING for node in later)
-    goes_back |= any(own_name(item) in names - {""} for value in taken for item in _items(value))
-    return found if goes_back else []
+    conditional = (use for use in _own(loop, trace) if use.around.branches != loop.around.branches)
+    candidates = keeps_best(loop, trace) or conditional
+    found = [use for use in candidates if (_copies(use.node) or _writes(use.node)) and not _is_alias(use.node)]
+    names = {own_name(part) for use in found for part in _targets(use.node)} - {""}
+    trained = {use.node.id for use in trace.inside(loop) if isinstance(use.node, ast.Name)}
+    for node in (use.node for use in trace.nodes[loop.end : trace.called_until]):
+        value = node.value if isinstance(node, ast.Assign | ast.Return) else None
+        is_read_back = _calls(node) & _READING and trained.intersection(map(own_name, _targets(node)))
+        is_taken = value and any(names & {own_name(item), own_name(_holder(item))} for item in _items(value))
+        if called(node) in _RESTORING or is_read_back or is_taken:
+            return found
+    return []
 
 
 def keeps_best(loop: LoopUse, trace: Trace) -> list[NodeUse]:
     """The statements that keep a model whenever a step sets a record."""
-    return [use for use in _conditional(loop, trace) if _keeps(use.node) and _is_at_record(use, loop, trace)]
+    return [use for use in _own(loop, trace) if _keeps(use.node) and _is_at_record(use, loop, trace)]
+
+
+def picks_best(loop: LoopUse, trace: Trace) -> ast.AST | None:
+    """Where the code takes the best of the models that its loop has collected, as in `models[np.argmin(losses)]`."""
+    calls = (use.node for use in _own(loop, trace) if isinstance(use.node, ast.Call) and called(use.node) == "append")
+    lists = {own_name(call) for call in calls if re.search(r"(?i)model|weight|snap|state|check|param", own_name(call))}
+    indexes: set[str] = set()
+    for node in (use.node for use in trace.nodes[loop.end : trace.called_until]):
+        if isinstance(node, ast.Assign) and _calls(node) & _PICKING:
+            indexes.update(map(own_name, _targets(node)))
+        if isinstance(node, ast.Subscript) and own_name(node.value) in lists:
+            parts = [*ast.walk(node.slice)]
+            if _PICKING.intersection(map(called, parts)) or (indexes - {""}).intersection(map(own_name, parts)):
+                return node
+    return None
 
 
 def may_keep_best(nodes: Sequence[ast.AST]) -> bool:
     """A quick look, which spares most functions the full analysis."""
-    return any(isinstance(node, ast.If) and any(map(_keeps, walk_all(node.body + node.orelse))) for node in nodes)
+    return any(isinstance(node, ast.If) for node in nodes) and any(map(_keeps, nodes))
 
 
 def best_checkpoint_callback(calls: list[FitCall], trace: Trace) -> ast.Call | None:
@@ -48,8 +75,9 @@ def best_checkpoint_callback(calls: list[FitCall], trace: Trace) -> ast.Call | N
     return next((node for node in nodes if called(node) == "ModelCheckpoint" and needed in given[node]), None)
 
 
-def _conditional(loop: LoopUse, trace: Trace) -> list[NodeUse]:
-    return [u for u in trace.inside(loop) if u.around.branches != loop.around.branches and u.around.loops[-1] is loop]
+def _own(loop: LoopUse, trace: Trace) -> list[NodeUse]:
+    """The loop's nodes, less those of its inner loops."""
+    return [use for use in trace.inside(loop) if use.around.loops[-1] is loop]
 
 
 def _calls(node: ast.AST) -> set[str]:
@@ -60,35 +88,83 @@ def _copies(node: ast.AST) -> bool:
     return bool(_calls(node) & _COPYING) and not _calls(node) & _RESTORING
 
 
+def _writes(node: ast.AST) -> bool:
+    return bool(_calls(node) & _WRITING)
+
+
 def _is_alias(node: ast.AST) -> bool:
     """PyTorch's `state_dict()` holds the live weights, and so does a shallow copy of it. Training goes on in them."""
     calls = _calls(node)
-    return isinstance(node, ast.Assign) and "state_dict" in calls and not calls & {"deepcopy", "clone", "tolist"}
+    is_copied = calls & {"deepcopy", "clone", "tolist", "dumps"}
+    return isinstance(node, ast.Assign) and "state_dict" in calls and not is_copied
 
 
 def _keeps(node: ast.AST) -> bool:
-    names = (own_name(part) for target in getattr(node, "targets", ()) for part in _items(target))
     is_checkpoint = isinstance(node, ast.Expr | ast.Assign) and any(
         isinstance(part, ast.keyword) and part.arg == "checkpoint" for part in ast.walk(node)
     )
-    return _copies(node) or bool(_calls(node) & _WRITING) or is_checkpoint or any(map(_BEST_MODEL.match, names))
+    return (
+        _copies(node) or _writes(node) or is_checkpoint or any(_BEST_MODEL.match(own_name(n)) for n in _targets(node))
+    )
 
 
 def _is_at_record(use: NodeUse, loop: LoopUse, trace: Trace) -> bool:
-    """Whether it is in a branch that sets what its test compares with, as `if loss < best: best = loss` does."""
-    for statement, number in use.around.branches[len(loop.around.branches) :]:
-        if not isinstance(statement, ast.If):
-            continue
-        block = statement.orelse if number else statement.body
-        assigned = {last_name(n) for n in walk_all(block) if isinstance(getattr(n, "ctx", None), ast.Store)}
-        tested = set(map(last_name, ast.walk(statement.test))) - {""}
-        is_ordered = any(isinstance(n, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for n in ast.walk(statement.test))
-        is_named = any(re.search(r"(?i)^(is_|has_)?(new_)?(best|better)$|improved", name) for name in tested)
-        is_counter = any(isinstance(n, ast.AugAssign) and last_name(n.target) in tested for n in walk_all(block))
-        is_record = any(re.search(r"(?i)best|min|max|lowest|highest|top", name) for name in tested & assigned)
-        if is_named or (is_ordered and is_record and not is_counter):
+    calls = use.around.calls[len(loop.around.calls) :]
+    guards = (guard for node in (use.node, *calls) for guard in _guards(node, loop, trace))
+    return any(_tests_for_record(statement, block) for statement, block in guards)
+
+
+def _guards(node: ast.AST, loop: LoopUse, trace: Trace) -> Iterator[tuple[ast.If, list[ast.stmt]]]:
+    """Each `if` that decides whether the node runs, with the statements that run along with the node.
+
+    That includes an `if` that leaves the pass or the function before it.
+    """
+    while node is not loop.node and not isinstance(node, Function | ast.Module):
+        parent = trace.code.parents[node]
+        for block in (getattr(parent, "body", None), getattr(parent, "orelse", None)):
+            if isinstance(block, list) and node in block:
+                if isinstance(parent, ast.If):
+                    yield parent, block
+                for place, earlier in enumerate(block[: block.index(node)]):
+                    if isinstance(earlier, ast.If) and isinstance(
+                        earlier.body[-1], ast.Continue | ast.Return | ast.Break
+                    ):
+                        yield earlier, block[place + 1 :]
+        node = parent
+
+
+def _tests_for_record(statement: ast.If, block: list[ast.stmt]) -> bool:
+    """Whether the block runs at a new record, as that of `if loss < best: best = loss` does."""
+    parts = [*ast.walk(statement.test)]
+    tested = {name for name in (*map(own_name, parts), *map(last_name, parts)) if name}
+    records = {name for name in tested if (_RECORD.search(name) or _EXTREME.search(name)) and not _COUNTER.search(name)}
+    if any(isinstance(part, ast.Compare) for part in parts):
+        if records & _assigned(block):
             return True
-    return False
+        is_against_history = any(called(part) in ("min", "max") for part in parts) and not any(
+            map(_COUNTER.search, tested)
+        )
+        is_set_elsewhere = any(map(_RECORD.search, records)) and not records & _assigned([statement])
+        leaves = isinstance(block[-1], ast.Break)
+        if block is statement.body and (is_against_history or is_set_elsewhere) and not leaves:
+            return True
+    is_negated = isinstance(statement.test, ast.UnaryOp)
+    is_flag = not any(isinstance(part, ast.Compare) for part in parts) and any(map(_IS_BEST.search, tested))
+    return is_flag and (block is statement.body) != is_negated
+
+
+def _assigned(block: Sequence[ast.stmt]) -> set[str]:
+    stored = [node for node in walk_all(block) if isinstance(getattr(node, "ctx", None), ast.Store)]
+    return {*map(own_name, stored), *(own_name(_holder(node)) for node in stored)}
+
+
+def _holder(node: ast.AST) -> ast.AST | None:
+    """The `best` of `best["weights"]`."""
+    return node.value if isinstance(node, ast.Subscript) else None
+
+
+def _targets(node: ast.AST) -> list[ast.expr]:
+    return [part for target in getattr(node, "targets", ()) for part in _items(target)]
 
 
 def _items(node: ast.expr) -> list[ast.expr]:

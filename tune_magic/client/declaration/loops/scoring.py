@@ -47,17 +47,25 @@ def read_after_steps(found: StepLoops, variable: Assignments, trace: Trace, rank
         kept = f" A finished trial's score is that of the step whose weights are kept on {_line(saves[0].node, trace)}."
         if rank is None:
             found.explanation = found.explanation[:explained] + kept + found.explanation[explained:]
-    elif records and not any(each["averaged"] for each in found.plan["loops"]):
-        found.keeps_best = _line(records[0].node, trace)
+    elif not any(each["averaged"] for each in found.plan["loops"]):
+        _note_best(found, loop, trace)
+
+
+def _note_best(found: StepLoops, loop: LoopUse, trace: Trace) -> None:
+    """Where trials follow the loop, the steps at which the code keeps a model are marked. Otherwise the best counts."""
+    records = early_stopping.keeps_best(loop, trace)
+    if where := records[0].node if records else early_stopping.picks_best(loop, trace):
+        found.keeps_best = _line(where, trace)
+    if records and loop in found.steps:
+        found.plan["records"] = _places(records, trace)
 
 
 def note_best_kept(found: StepLoops, reports: list[NodeUse], trace: Trace) -> None:
     """For code that reports the objective itself, at each pass of one loop and nowhere else."""
     loops = {use.around.loops for use in reports if use.index < trace.called_until}
     around = loops.pop() if len(loops) == 1 else ()
-    is_one_training = around and not any(map(kinds.counts_folds, around[:-1]))
-    if records := early_stopping.keeps_best(around[-1], trace) if is_one_training else []:
-        found.keeps_best = _line(records[0].node, trace)
+    if around and not any(map(kinds.counts_folds, around[:-1])):
+        _note_best(found, around[-1], trace)
 
 
 def _average(found: StepLoops, over: LoopUse, what: Averaged, trace: Trace) -> None:

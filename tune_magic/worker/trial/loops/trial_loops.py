@@ -109,7 +109,7 @@ class TrialLoops(LoopHooks):
         after.send_last_row()
         if not self._newest or (self.plan["may_have_no_steps"] and not self.progress):
             return
-        if self.plan["saves"] and session.orders.settings.rank == "last" and session.saved_at == session.iteration:
+        if self.plan["saves"] and session.orders.settings.rank and session.saved_at == session.iteration:
             return  # The code has gone back to other weights than those that give the score.
         planned = self._newest.loop.planned
         if not planned["ends_code"] or planned["role"] == "reporting":  # Its last passes may have been no steps.
@@ -153,6 +153,9 @@ class TrialLoops(LoopHooks):
         if self._session.orders.settings.rank is None:
             for variable in self._variables:
                 variable.note_save()
+
+    def note_record(self) -> None:
+        self._reports.is_kept = True
 
     def other(self, number: int) -> VariableHooks:
         return self.others[number]
