@@ -62,7 +62,11 @@ class TrialSummary:
     definition: Definition | None = None
     is_check: bool = False
     """Whether it is running again as a check of its old score."""
-    is_replicate: bool = False
+    replicate_of: int | None = None
+
+    @property
+    def is_replicate(self) -> bool:
+        return self.replicate_of is not None
 
     @property
     def scored(self) -> Metrics:
@@ -85,7 +89,7 @@ class TrialSummary:
             *effort,
             *scores,
             definition=trial.definition,
-            is_replicate=trial.replicate is not None,
+            replicate_of=trial.replicate.of if trial.replicate else None,
             is_check=trial.updates.backup is not None,
         )
 

@@ -267,6 +267,12 @@ class Updates:
     """The cost that this check has given so far."""
 
 
+ENQUEUED_WITH = "tune_magic:enqueued_with"
+"""The system attribute of a `Definition` that holds the user attributes with which each attempt begins."""
+CAUGHT = "tune_magic:caught"
+"""The system attribute of a `Definition` that marks a failure which `catch` names."""
+
+
 @dataclass(frozen=True)
 class Definition:
     """What a trial of a define-by-run space has declared as it ran, as its searcher has it."""

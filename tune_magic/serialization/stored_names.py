@@ -52,6 +52,7 @@ _TABLE = (
     ("core.extensions", "model.plugins", "Callback Scheduler Searcher TrialInfo"),
     ("core.resources", "model.settings.resources", "PlacementGroupFactory"),
     ("integrations.keras.internals", "integrations.keras.internals", "blank set_attributes"),
+    ("integrations.optuna.live_study", "integrations.optuna.define_by_run.live_study", "LiveStudy"),
     (
         "integrations.optuna.objective",
         "integrations.optuna.define_by_run.objective",

@@ -62,7 +62,7 @@ class Policies:
         if isinstance(search, str):
             name = self.settings["search"] = search
         elif self._space.is_define_by_run:
-            described = _described(search.sampler) | {"pruner": _described(search.pruner)}
+            described = _described(search.sampler) | {"pruner": _described(search.pruner)} | search.described()
             self.settings |= {"search": OWN_SEARCH, "search_settings": described}
             name, self.objects[SEARCH] = "", search
         elif isinstance(search, Searcher) or (samplers and isinstance(search, samplers.BaseSampler)):

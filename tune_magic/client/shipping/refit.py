@@ -22,6 +22,7 @@ from tune_magic.client.declaration.declare import store_blobs
 from tune_magic.client.experiment import Experiment
 from tune_magic.client.plain_cell.trial_code import step_limit
 from tune_magic.client.shipping.replacing import ReplaceableNames
+from tune_magic.client.studies.refitting import with_study
 from tune_magic.client.trial import Trial
 from tune_magic.model import codec
 from tune_magic.model.digests import digest_text
@@ -60,11 +61,6 @@ class Refit:
             self._spec, self._has_finished = view.spec(self._record.version), bool(view.counts()[DONE])
         if replicate := self._record.replicate:
             raise DeclarationError(f"Trial {trial.id} only repeats trial {replicate.of} on another seed. Refit that.")
-        if self._spec.space.is_define_by_run:
-            raise DeclarationError(
-                "An Optuna objective takes its values from its study, so it cannot be refitted here. "
-                "Call it yourself: objective(optuna.trial.FixedTrial(best.config))."
-            )
         if self._spec.program.python not in (None, PYTHON):
             raise TuneError(f"{self._label} was stored by Python {self._spec.program.python}. Refit it with that.")
         self._program = handle.program(self._spec)
@@ -78,6 +74,8 @@ class Refit:
         self._module = names.module if "global" in self._kinds.values() else ""
         self._capture = Capture(Code([vars(sys.modules["__main__"])]), self._values, None, self._source.path.parent)
         self._settings = self._choose_settings()
+        if self._spec.space.is_define_by_run:
+            self._settings = with_study(self._settings, self._run.spec.settings, self._record)
         self._target = targets.for_resume(self._source, self._run, handle.choice)
         targets.check_complete(self._source.name, self._run, self._target)
         self.folder = Folder(self._source.path.with_name(self._name()))

@@ -12,7 +12,9 @@ from tune_magic.client import api
 from tune_magic.client.capture.trial_code import Code
 from tune_magic.client.declaration.declare import Declaration
 from tune_magic.client.experiment import Experiment
+from tune_magic.client.studies.reached import ReachedStudies
 from tune_magic.integrations.optuna import conversion, internals
+from tune_magic.integrations.optuna.define_by_run.live_study import LiveStudy
 from tune_magic.integrations.optuna.define_by_run.objective import OptunaObjective, StudySetup
 from tune_magic.integrations.optuna.importing import checked_study, modes_of
 from tune_magic.model.errors import DeclarationError
@@ -52,20 +54,23 @@ def optimize(
     """Run an Optuna objective `f(trial)` as it is, and return at once.
 
     The arguments mean what they do in Optuna, but as many trials run at once as fit, unless `n_jobs` is given, and an
-    exception fails only its own trial, whatever `catch` is. `study` is one to go on from: it gives its finished and
-    enqueued trials, and is the default for the directions, the sampler and the pruner. `metric` names the objective's
-    values, and the other options are those of `tune.run`, such as `seed`.
+    exception fails only its own trial. Those that `catch` names never halt the run. `study` is one to go on from: it
+    gives its finished and enqueued trials, and is the default for the directions, the sampler and the pruner. Where the
+    objective or a callback uses it, it is the run's own study. `metric` names the objective's values, and the other
+    options are those of `tune.run`, such as `seed`.
     """
+    catch = tuple(catch) if isinstance(catch, Iterable) and not isinstance(catch, str) else (catch,)
     _check_objective(objective, catch)
-    study = None if study is None else checked_study(study)
+    listed = [callbacks] if callable(callbacks) or not isinstance(callbacks, Iterable | None) else [*(callbacks or ())]
+    reached = ReachedStudies([objective, *listed, sampler, pruner])
+    study, remarks = reached.running(None if study is None else checked_study(study))
     name = name or options.pop("study_name", None) or _default_name(objective, study)
     modes = _modes(direction, directions, study)
     given = _with_our_names(options, n_trials, timeout, n_jobs)
     given.setdefault("metric", (study and study.metric_names) or _metric_names(len(modes)))
-    listed = [callbacks] if callable(callbacks) or not isinstance(callbacks, Iterable | None) else [*(callbacks or ())]
     given["callbacks"] = [each for each in listed if isinstance(each, Callback) or not callable(each)] or None
+    waiting = study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.WAITING]) if study else []
     if study:
-        waiting = study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.WAITING])
         points = given.get("points") or []
         enqueued = [trial.system_attrs.get(conversion.FIXED, {}) for trial in waiting]
         given["points"] = [*enqueued, *(points if isinstance(points, list | tuple) else [points])]
@@ -75,16 +80,45 @@ def optimize(
     pruner = _checked("pruner", pruner, study.pruner if study and "scheduler" not in parsed else default_pruner)
     sampler = _checked("sampler", sampler, study and study.sampler)
     theirs = [each for each in listed if callable(each) and not isinstance(each, Callback)]
-    attributes = study.user_attrs if study else {}
-    setup = StudySetup(name, sampler and internals.without_locks(sampler), pruner, theirs, attributes)
+    attributes, progress = (study.user_attrs, sorted(internals.sampler_progress(study).items())) if study else ({}, [])
+    places = reached.places_of(study)
+    setup = StudySetup(
+        name, sampler and _stored(sampler), pruner, theirs, attributes, progress, _enqueued(waiting), places
+    )
     if _has_constraints(objective, sampler):
         parsed["require"] = (*parsed.get("require", ()), StopRule(conversion.VIOLATION, "<=", 0))
-    trainable = OptunaObjective(objective, name, may_prune=type(pruner) is not optuna.pruners.NopPruner)
+    trainable = OptunaObjective(objective, name, type(pruner) is not optuna.pruners.NopPruner, catch, places)
     code = Code([vars(sys.modules["__main__"])], trainable=trainable)
-    return api.submit(Declaration(name, code, DEFINE_BY_RUN, parsed | {"search": setup}))
+    with internals.stored_as(study, LiveStudy):
+        return api.submit(Declaration(name, code, DEFINE_BY_RUN, parsed | {"search": setup}, remarks=remarks))
 
 
-def _check_objective(objective: Any, catch: Any) -> None:
+def _stored(sampler: Any) -> Any:
+    """The sampler as the study's process needs it, where a choice that is an object is its label."""
+    for name, values in internals.listed_values(sampler).items():
+        choices = conversion.stored_choices(values)
+        for choice in choices:
+            if conversion.has_namesake(choice, choices):
+                raise DeclarationError(conversion.namesake_message(name, choice))
+    unlocked = internals.without_locks(sampler)
+    return internals.with_stored_values(unlocked, conversion.stored_choice, conversion.stored_system_attribute)
+
+
+def _enqueued(waiting: list[optuna.trial.FrozenTrial]) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+    """What `StudySetup.enqueued` holds."""
+    return [
+        (
+            {
+                name: conversion.stored_choice(value)
+                for name, value in trial.system_attrs.get(conversion.FIXED, {}).items()
+            },
+            conversion.enqueued_attributes(trial.user_attrs),
+        )
+        for trial in (waiting if any(each.user_attrs for each in waiting) else ())
+    ]
+
+
+def _check_objective(objective: Any, catch: tuple[Any, ...]) -> None:
     if not callable(objective) or isinstance(objective, type):
         hint = f" Pass an instance: {objective.__name__}(…)." if isinstance(objective, type) else ""
         raise DeclarationError(f"The objective must be a function f(trial), not {plain.label(objective)}.{hint}")
@@ -98,7 +132,7 @@ def _check_objective(objective: Any, catch: Any) -> None:
         ) from None
     except ValueError:
         pass  # Compiled functions may have no signature.
-    if not all(isinstance(kind, type) for kind in (catch if isinstance(catch, Iterable) else [catch])):
+    if not all(isinstance(kind, type) for kind in catch):
         raise DeclarationError(f"catch must be classes of exceptions, not {plain.label(catch)}.")
 
 

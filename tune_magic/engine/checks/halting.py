@@ -7,7 +7,7 @@ from tune_magic.engine.checks.ties import check_ties
 from tune_magic.engine.live_run import LiveRun
 from tune_magic.model.errors import did_you_mean, is_typo, nearest
 from tune_magic.model.objectives import TIMED
-from tune_magic.model.trial import DONE, FAILED, UNFINISHED, TrialRecord
+from tune_magic.model.trial import CAUGHT, DONE, FAILED, UNFINISHED, TrialRecord
 
 FIRST_TRIALS = 5
 STOP_RULE_NOTICE = "stop rule"
@@ -127,11 +127,15 @@ def check_first_trials(live: LiveRun, failed: TrialRecord) -> None:
     _check_whole_numbers(live, failed)
     check_ties(live)
     _halt_if_none_reports(live, failed)
-    first = list(islice((trial for trial in live.trials if not trial.is_imported), FIRST_TRIALS))
+    first = list(islice((trial for trial in live.trials if not (trial.is_imported or _is_caught(trial))), FIRST_TRIALS))
     if len(first) < FIRST_TRIALS or failed.id > first[-1].id or live.run.overruled:
         return
     if all(trial.state is FAILED for trial in first):
         live.halt(f"The first {FIRST_TRIALS} trials all failed. Trial {first[0].id}:\n{first[0].error}")
+
+
+def _is_caught(trial: TrialRecord) -> bool:
+    return bool(trial.definition and CAUGHT in trial.definition.system_attributes)
 
 
 def _check_whole_numbers(live: LiveRun, failed: TrialRecord) -> None:

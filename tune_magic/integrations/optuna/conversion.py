@@ -1,5 +1,6 @@
 """Optuna's distributions, attributes and states in the form that a run stores, and back."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -10,7 +11,7 @@ from optuna.trial import FrozenTrial
 from optuna.trial import TrialState as OptunaState
 
 from tune_magic.integrations.optuna import internals
-from tune_magic.model.errors import TuneError
+from tune_magic.model.errors import DeclarationError, TuneError
 from tune_magic.model.objectives import number
 from tune_magic.model.spaces import plain
 from tune_magic.model.spaces.plain import Opaque
@@ -44,6 +45,38 @@ def stored_choices(choices: Iterable[Any]) -> tuple[Any, ...]:
         return Opaque("", label if labels[label] == 1 else f"{label} #{labels[label]}")
 
     return tuple(map(stored, choices))
+
+
+def stored_choice(value: Any) -> Any:
+    """A value that the user gave for a parameter, as it is among `stored_choices`."""
+    return value if isinstance(value, Opaque) else stored_choices([value])[0]
+
+
+def has_namesake(choice: Any, choices: Iterable[Any]) -> bool:
+    """Whether a stored choice is the first of several objects that have the same label."""
+    return isinstance(choice, Opaque) and Opaque("", f"{choice.label} #2") in choices
+
+
+def namesake_message(name: str, choice: Any) -> str:
+    return (
+        f"Several choices of {name} look like {choice}, so a grid or an enqueued trial cannot say which it means. "
+        "Choose among names, and look the object up in a dictionary."
+    )
+
+
+def enqueued_attributes(attributes: Mapping[str, Any] | None) -> Params:
+    """The user attributes of an enqueued trial. The objective reads them, so a label cannot stand for an object."""
+    values: Params = plain.unwrap_scalars(dict(attributes or {}))
+    for key, value in values.items():
+        try:
+            json.dumps(value)
+        except (TypeError, ValueError):
+            raise DeclarationError(
+                f"An enqueued trial's user attributes must be numbers, text, or lists and dictionaries of them, but "
+                f"{key} is {plain.label(value, Secrets().mask)}. Give a name, and look the object up in the objective."
+            ) from None
+    masked: Params = Secrets().mask_nested(values)
+    return masked
 
 
 def to_parameter(name: str, distribution: BaseDistribution) -> Parameter:
@@ -105,12 +138,16 @@ def definition_of(trial: FrozenTrial, are_stored: bool) -> tuple[Params, Definit
         parameters.append(Parameter(name, "choice", choices, True) if is_listed else to_parameter(name, distribution))
         values[name] = stored_value(trial.params[name], distribution, parameters[-1])
     system = {
-        key: plain.replace_leaves(value, _stored_leaf)
+        key: stored_system_attribute(value)
         for key, value in trial.system_attrs.items()
         if not (trial.state.is_finished() and internals.is_for_running_trial(key))
     }
     user = trial.user_attrs if are_stored else stored_attributes(trial.user_attrs)
     return values, Definition(tuple(parameters), dict(user), system)
+
+
+def stored_system_attribute(value: Any) -> Any:
+    return plain.replace_leaves(value, _stored_leaf)
 
 
 def _stored_leaf(leaf: Any) -> Any:

@@ -3,16 +3,35 @@
 import copy
 import sys
 import threading
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
+from tune_magic.model.trial import CAUGHT
 from tune_magic.registry.objects import ObjectSupport
+
+_REPLACED: ContextVar[tuple[Any, Any]] = ContextVar("replaced", default=(None, None))
 
 
 class OptunaObjects(ObjectSupport):
     """The times in a study's trials differ whenever the same lines run again, so fingerprints leave them out."""
 
     noise = frozenset({"_datetime_start", "datetime_complete"})
+
+    def reduce(self, value: Any, pickler: Any) -> Any:
+        replaced, kind = _REPLACED.get()
+        return (kind, ()) if value is replaced else None
+
+
+@contextmanager
+def stored_as(study: Any, kind: type) -> Iterator[None]:
+    """Within it, pickles and fingerprints have a new `kind` in the place of `study`."""
+    token = _REPLACED.set((study, kind))
+    try:
+        yield
+    finally:
+        _REPLACED.reset(token)
 
 
 def without_locks(sampler: Any) -> Any:
@@ -41,6 +60,50 @@ def forget_study(sampler: Any) -> None:
     """Have a genetic sampler read every trial again. It caches them by study id, which a rebuilt study repeats."""
     if hasattr(sampler, "_cached_study_id"):
         sampler._cached_study_id = None
+
+
+def detach(*plugins: Any) -> None:
+    """Make used samplers and pruners, and those that they wrap, fit for another study, whatever its id and numbers."""
+    optuna, todo = sys.modules["optuna"], list(plugins)
+    spaces = optuna.search_space.IntersectionSearchSpace, optuna.search_space._GroupDecomposedSearchSpace
+    seen = set()
+    for item in todo:
+        if id(item) in seen:
+            continue
+        seen.add(id(item))
+        if isinstance(item, spaces):
+            vars(item).update(vars(type(item)(item._include_pruned)))
+        elif isinstance(item, optuna.samplers.BaseSampler | optuna.pruners.BasePruner):
+            forget_study(item)
+            todo += vars(item).values()
+        elif isinstance(item, list | tuple | dict):
+            todo += item.values() if isinstance(item, dict) else item
+
+
+def sampler_progress(study: Any) -> dict[str, Any]:
+    """A study's system attributes, such as a `QMCSampler`'s place, but for those that hold its storage's trial ids."""
+    attributes = study._storage.get_study_system_attrs(study._study_id)
+    return {key: value for key, value in attributes.items() if ":parent:" not in key and "tune_magic:" not in key}
+
+
+def listed_values(sampler: Any) -> dict[str, list[Any]]:
+    """By name, the values that the user gave to a `GridSampler` or a `PartialFixedSampler`."""
+    samplers = sys.modules["optuna.samplers"]
+    if isinstance(sampler, samplers.PartialFixedSampler):
+        return listed_values(sampler._base_sampler) | {name: [value] for name, value in sampler._fixed_params.items()}
+    return dict(sampler._search_space) if isinstance(sampler, samplers.GridSampler) else {}
+
+
+def with_stored_values(sampler: Any, as_choice: Callable[[Any], Any], as_attribute: Callable[[Any], Any]) -> Any:
+    """A copy of a sampler with its `listed_values` converted. A grid also compares them with trials' attributes."""
+    samplers, copied = sys.modules["optuna.samplers"], copy.copy(sampler)
+    if isinstance(sampler, samplers.PartialFixedSampler):
+        copied._base_sampler = with_stored_values(sampler._base_sampler, as_choice, as_attribute)
+        copied._fixed_params = {name: as_choice(value) for name, value in sampler._fixed_params.items()}
+    elif isinstance(sampler, samplers.GridSampler):
+        copied._search_space = as_attribute(sampler._search_space)
+        copied._all_grids = [tuple(map(as_choice, point)) for point in sampler._all_grids]
+    return copied
 
 
 def is_for_running_trial(key: str) -> bool:
@@ -97,7 +160,7 @@ def is_grid_taken(study: Any, promised: int) -> bool:
 
 def is_of_one_attempt(key: str) -> bool:
     """Whether this system attribute follows from a trial's results, so that a trial which starts over must lose it."""
-    return key.startswith(("completed_rung_", "constraints"))
+    return key.startswith(("completed_rung_", "constraints", CAUGHT))
 
 
 def replace_trial(study: Any, trial: Any) -> None:

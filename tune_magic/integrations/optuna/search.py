@@ -125,7 +125,7 @@ class OptunaSearch:
         directions = [StudyDirection.MINIMIZE] * max(1, len(self._settings.objectives.each))
         self._study_id = self._storage.create_new_study(directions, _STUDY_NAME)
         self._study = _StoppableStudy(_STUDY_NAME, self._storage, self._sampler or samplers.RandomSampler())
-        internals.forget_study(self._sampler)
+        internals.detach(self._sampler)
         for key, value in self._study_attrs.items():
             self._storage.set_study_system_attr(self._study_id, key, value)
         self._in_study: list[_Entry] = []

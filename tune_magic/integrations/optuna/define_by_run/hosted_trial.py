@@ -12,6 +12,7 @@ from tune_magic.integrations.optuna import conversion, internals
 from tune_magic.model.errors import TuneError
 from tune_magic.model.spaces import plain
 from tune_magic.model.spaces.space import Parameter, Params
+from tune_magic.model.trial import ENQUEUED_WITH
 from tune_magic.worker.trial.api import stop_search
 
 
@@ -39,14 +40,14 @@ class HostedStudy(optuna.Study):
     def enqueue_trial(
         self, params: dict[str, Any], user_attrs: dict[str, Any] | None = None, skip_if_exists: bool = False
     ) -> None:
-        values = {name: plain.unwrap_scalars(value) for name, value in params.items()}
+        values = {name: conversion.stored_choice(value) for name, value in params.items()}
         trials = self.get_trials(deepcopy=False) if skip_if_exists else ()
         known = [
             *(queued for queued, _ in self.queue),
             *(t.system_attrs.get(conversion.FIXED, t.params) for t in trials),
         ]
         if not (skip_if_exists and values in known):
-            self.queue.append((values, conversion.stored_attributes(user_attrs or {})))
+            self.queue.append((values, conversion.enqueued_attributes(user_attrs)))
 
     def add_trial(self, trial: FrozenTrial) -> None:
         raise TuneError("A running study takes no finished trials. Add them beforehand, and pass it as study=.")
@@ -71,17 +72,19 @@ class HostedTrial:
     def _repeats_config(self) -> bool:
         return self.summary.is_check or self.summary.is_replicate
 
-    def begin(self) -> None:
-        """An attempt has started. It keeps only what the sampler has decided for the trial."""
+    def begin(self) -> Params:
+        """An attempt has started. It keeps what the sampler decided, and returns the enqueued user attributes."""
         old = self.frozen
         attrs = {key: value for key, value in old.system_attrs.items() if not internals.is_of_one_attempt(key)}
-        blank = optuna.trial.create_trial(state=OptunaState.RUNNING, user_attrs=old.user_attrs, system_attrs=attrs)
+        given: Params = attrs.get(ENQUEUED_WITH, {})
+        blank = optuna.trial.create_trial(state=OptunaState.RUNNING, user_attrs=dict(given), system_attrs=attrs)
         blank.number = self._number
         internals.replace_trial(self._study, blank)
         if self.trial is None:
             self.trial = optuna.Trial(self._study, self._number)
         else:
             self.trial = internals.continue_trial(self._study, self._number, internals.joint_sample(self.trial))
+        return given
 
     def suggest(self, parameter: Parameter) -> Any:
         """A number, or the index of a choice. An earlier attempt's value stands, unless an update has ruled it out.
@@ -90,10 +93,13 @@ class HostedTrial:
         """
         name, distribution, params = parameter.name, conversion.to_distribution(parameter), self.summary.params
         given = self.frozen.system_attrs.get(conversion.FIXED, {})
+        is_users = not self._repeats_config and (name in given or name in internals.listed_values(self._study.sampler))
         if name in params and (self._repeats_config or internals.contains(distribution, params[name])):
             given = params
         value = internals.suggest(self.trial, name, distribution, given)
         if isinstance(distribution, CategoricalDistribution):
+            if is_users and conversion.has_namesake(value, distribution.choices):
+                raise ValueError(conversion.namesake_message(name, value))
             return int(distribution.to_internal_repr(value))
         return plain.unwrap_scalar(value)
 

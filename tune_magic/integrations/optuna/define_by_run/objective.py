@@ -12,13 +12,16 @@ from tune_magic.checkpoints import contents
 from tune_magic.checkpoints.snapshots import PackedState
 from tune_magic.engine import events as ev
 from tune_magic.engine.events import Outcome
-from tune_magic.integrations.optuna import conversion
+from tune_magic.integrations.optuna import conversion, internals
+from tune_magic.integrations.optuna.define_by_run import live_study
 from tune_magic.integrations.optuna.define_by_run.remote import StudyLink, remote_trial
+from tune_magic.model.digests import digest_text
 from tune_magic.model.errors import TuneError
 from tune_magic.model.objectives import Objectives
 from tune_magic.model.settings.quantities import plural
 from tune_magic.model.spaces import plain
-from tune_magic.model.trial import Metrics
+from tune_magic.model.spaces.space import Params, identity
+from tune_magic.model.trial import CAUGHT, Metrics
 from tune_magic.worker.trial.api import current_session
 from tune_magic.worker.trial.session import Session, TrialEnded
 
@@ -38,18 +41,40 @@ class StudySetup:
     pruner: Any
     callbacks: list[Callable[..., Any]]
     user_attrs: dict[str, Any]
+    system_attrs: Sequence[tuple[str, Any]] = ()
+    enqueued: Sequence[tuple[Params, Params]] = ()
+    """The values and the user attributes of the study's enqueued trials, if any has attributes."""
+    places: Sequence[tuple[str, str]] = ()
+    """The modules that hold the study, each with its name there."""
+
+    def described(self) -> dict[str, str]:
+        """A digest of the settings that the sampler's description misses, so that a change of them is an edit."""
+        listed = {
+            name: each for name, each in internals.listed_values(self.sampler).items() if not plain.is_plain(each)
+        }
+        given = [conversion.stored_attributes(self.user_attrs), [*self.enqueued], listed]
+        return {"given": digest_text(identity(given))[:12]} if any(given) else {}
 
 
+@dataclass(eq=False, repr=False)
 class OptunaObjective:
-    def __init__(self, function: Callable[..., Any], study_name: str, may_prune: bool) -> None:
-        self.function, self.study_name, self.may_prune = function, study_name, may_prune
+    function: Callable[..., Any]
+    study_name: str
+    may_prune: bool
+    catch: tuple[type, ...] = ()
+    places: Sequence[tuple[str, str]] = ()
+    """As in `StudySetup`."""
 
     def __call__(self, config: Any) -> None:
         session = current_session("optimize")
         objectives = session.orders.settings.objectives
         link = StudyLink.current = StudyLink(session)
         modes = [objective.mode for objective in objectives.each]
-        trial = remote_trial(self.study_name, session.assignment.trial, modes, self.may_prune)
+        link.user_attributes |= link.ask("begin")
+        trial = remote_trial(
+            self.study_name, session.assignment.trial, modes, self.may_prune, dict(link.user_attributes)
+        )
+        live_study.connect(trial.study, self.places)
         try:
             values = _checked(self.function(trial), len(modes))
         except optuna.TrialPruned as pruned:
@@ -60,7 +85,9 @@ class OptunaObjective:
         except TrialEnded:  # A limit or a scheduler of ours has ended it, and the study hears of that from the runner.
             _finish(link, OptunaState.RUNNING, None)
             raise
-        except Exception:
+        except Exception as error:
+            if isinstance(error, self.catch):
+                link.tell("set_system_attr", CAUGHT, True)
             _finish(link, OptunaState.FAIL, None)
             raise
         else:

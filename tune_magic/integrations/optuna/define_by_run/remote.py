@@ -39,7 +39,7 @@ class StudyLink:
         self.session = session
         self.user_attributes: dict[str, Any] = {}
         """The trial's user attributes, as the objects that they are."""
-        self._waiting = [Call("begin")]
+        self._waiting: list[Call] = []
 
     @classmethod
     def here(cls) -> "StudyLink | None":
@@ -106,8 +106,9 @@ class RemotePruner(optuna.pruners.BasePruner):
 class RemoteStorage:
     """The part of Optuna's storage interface that a running trial uses. Its other `get_` methods ask the study."""
 
-    def __init__(self, number: int, directions: list[StudyDirection]) -> None:
-        self._directions, self._trial = directions, optuna.trial.create_trial(state=OptunaState.RUNNING)
+    def __init__(self, number: int, directions: list[StudyDirection], attributes: dict[str, Any]) -> None:
+        self._directions = directions
+        self._trial = optuna.trial.create_trial(state=OptunaState.RUNNING, user_attrs=attributes)
         self._trial.number = number
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -163,11 +164,11 @@ class RemoteStudy(optuna.Study):
     def enqueue_trial(
         self, params: dict[str, Any], user_attrs: dict[str, Any] | None = None, skip_if_exists: bool = False
     ) -> None:
-        values = {name: conversion.stored_choices([value])[0] for name, value in params.items()}
-        _ask("call_study", "enqueue_trial", values, conversion.stored_attributes(user_attrs or {}), skip_if_exists)
+        values = {name: conversion.stored_choice(value) for name, value in params.items()}
+        _ask("call_study", "enqueue_trial", values, conversion.enqueued_attributes(user_attrs), skip_if_exists)
 
 
-def remote_trial(name: str, number: int, modes: list[str], may_prune: bool) -> optuna.Trial:
+def remote_trial(name: str, number: int, modes: list[str], may_prune: bool, attributes: dict[str, Any]) -> optuna.Trial:
     directions = [StudyDirection.MINIMIZE if mode == "min" else StudyDirection.MAXIMIZE for mode in modes]
-    storage = cast(optuna.storages.BaseStorage, RemoteStorage(number, directions))
+    storage = cast(optuna.storages.BaseStorage, RemoteStorage(number, directions, attributes))
     return optuna.Trial(RemoteStudy(name, storage, RemoteSampler(), RemotePruner(may_prune)), number)

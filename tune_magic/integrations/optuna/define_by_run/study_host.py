@@ -20,13 +20,14 @@ from optuna.trial import TrialState as OptunaState
 from tune_magic.engine.instructions import Row
 from tune_magic.engine.plugin_messages import PluginRequest, StudyNews, TrialSummary, TrialUpdate
 from tune_magic.integrations.optuna import conversion, internals
+from tune_magic.integrations.optuna.define_by_run import live_study
 from tune_magic.integrations.optuna.define_by_run.hosted_trial import HostedStudy, HostedTrial
 from tune_magic.integrations.optuna.define_by_run.messages import Call, StudyResult
 from tune_magic.integrations.optuna.define_by_run.objective import StudySetup
 from tune_magic.model.spaces.families import SEED
-from tune_magic.model.spaces.space import Params
+from tune_magic.model.spaces.space import Params, identity
 from tune_magic.model.spec import Spec
-from tune_magic.model.trial import PRUNED, UNFINISHED, Definition
+from tune_magic.model.trial import ENQUEUED_WITH, PRUNED, UNFINISHED, Definition
 
 
 class StudyHost:
@@ -38,7 +39,8 @@ class StudyHost:
         seed = (settings.seed or 0) % 2**32
         sampler = state.get("sampler") or setup.sampler or optuna.samplers.TPESampler(seed=seed)
         internals.seed_if_unseeded(sampler, seed)
-        internals.forget_study(sampler)
+        pruner = state.get("pruner") or setup.pruner
+        internals.detach(sampler, pruner)
         self._code = spec.program.archive
         self._callbacks = (
             state.get("callbacks", setup.callbacks) if state.get("code") == self._code else setup.callbacks
@@ -50,14 +52,23 @@ class StudyHost:
             for each in settings.objectives.each
         ]
         self._id = self._storage.create_new_study(directions, setup.name)
-        for key, value in state.get("system_attrs", {}).items():
+        for key, value in state.get("system_attrs", dict(setup.system_attrs)).items():
             self._storage.set_study_system_attr(self._id, key, value)
-        self._study = HostedStudy(setup.name, self._storage, sampler, state.get("pruner") or setup.pruner)
-        for key, value in (setup.user_attrs | state.get("user_attrs", {})).items():
+        self._study = HostedStudy(setup.name, self._storage, sampler, pruner)
+        live_study.connect(self._study, setup.places)
+        self._given = conversion.stored_attributes(setup.user_attrs)
+        before = state.get("given", self._given)
+        edited = {key for key, value in self._given.items() if identity(value) != identity(before.get(key))}
+        kept = {key: value for key, value in state.get("user_attrs", {}).items() if key not in edited}
+        for key, value in (setup.user_attrs | kept).items():
             self._study.set_user_attr(key, value)
         self._study.queue = state.get("queue", [])
         self._enqueued: dict[int, Params] = state.get("enqueued", {})
         """The user attributes of enqueued trials that the runner has yet to tell of."""
+        self._points = setup.enqueued
+        self._begun_points: set[int] = state.get("begun_points", set())
+        self._refit: Params | None = settings.search_settings.get(ENQUEUED_WITH)
+        """In a refit, the user attributes that its trial begins with. The study takes that trial for a replicate."""
         self._unfinished: dict[int, HostedTrial] = {}
         self._count = 0
 
@@ -70,6 +81,8 @@ class StudyHost:
             "code": self._code,
             "system_attrs": self._storage.get_study_system_attrs(self._id),
             "user_attrs": self._storage.get_study_user_attrs(self._id),
+            "given": self._given,
+            "begun_points": self._begun_points,
             "queue": study.queue,
             "enqueued": self._enqueued,
             "begun": {number: internals.joint_sample(each.trial) for number, each in unfinished.items() if each.trial},
@@ -78,11 +91,14 @@ class StudyHost:
 
     def answer(self, request: PluginRequest, rows: Mapping[int, list[Row]]) -> tuple[Params | None, StudyNews]:
         changed, self._study.is_stopped = set(), False
-        for update in request.updates:
+        updates = request.updates
+        if self._refit is not None:
+            updates = [replace(each, trial=replace(each.trial, replicate_of=each.trial.id)) for each in updates]
+        for update in updates:
             if update.trial.id == self._count:
                 self._add(update, rows.get(self._count, []), update.trial.version in request.dropped)
                 changed |= {update.trial.id} if update.before is None and not update.after.ending else set()
-        for update in request.updates:
+        for update in updates:
             if update.trial.state in UNFINISHED:
                 hosted = self._unfinished.setdefault(update.trial.id, HostedTrial(self._study, update.trial))
                 hosted.summary = update.trial
@@ -102,11 +118,12 @@ class StudyHost:
         """Put a trial in the study as its record has it. If the study has yet to hear of its end, it is running."""
         summary, number = update.trial, update.trial.id
         given = {name: value for name, value in summary.params.items() if name != SEED}
-        known = summary.definition or Definition(
-            (), self._enqueued.pop(number, {}), {conversion.FIXED: given} if given else {}
-        )
-        if summary.is_replicate:
-            known = replace(known, system_attributes={conversion.FIXED: given})
+        known = summary.definition or Definition()
+        if summary.is_replicate or not summary.definition:
+            attributes = self._enqueued_with(summary, given)
+            system = {conversion.FIXED: given} if given or summary.is_replicate else {}
+            system |= {ENQUEUED_WITH: attributes} if attributes else {}
+            known = Definition(known.distributions, attributes | known.user_attributes, system)
         used = {p.name: conversion.to_distribution(p) for p in known.distributions if p.name in summary.reached}
         state, values = OptunaState.RUNNING if summary.starts else OptunaState.WAITING, None
         if summary.state not in UNFINISHED and is_dropped:
@@ -130,6 +147,20 @@ class StudyHost:
             hosted.is_spared = number in self._state.get("spared", ())
             if sample := self._state.get("begun", {}).get(number):
                 hosted.trial = internals.continue_trial(self._study, number, sample)
+
+    def _enqueued_with(self, summary: TrialSummary, given: Params) -> Params:
+        """The user attributes that a new trial begins with. A replicate has those of the trial that it repeats."""
+        if self._refit is not None:
+            return self._refit
+        if summary.replicate_of is not None:
+            return dict(self._storage.get_trial(summary.replicate_of).system_attrs.get(ENQUEUED_WITH, {}))
+        if summary.id in self._enqueued or summary.is_added:
+            return self._enqueued.pop(summary.id, {})
+        for index, (values, attributes) in enumerate(self._points):
+            if index not in self._begun_points and identity(sorted(values.items())) == identity(sorted(given.items())):
+                self._begun_points.add(index)
+                return attributes
+        return {}
 
     def _outcome(self, summary: TrialSummary) -> tuple[OptunaState, list[float] | None]:
         if summary.is_replicate:  # It is no part of the search, so the sampler and the pruner must not learn from it.

@@ -1,0 +1,129 @@
+"""What `tune.optimize` takes from a study, and what becomes of a study that the user's code reaches."""
+
+import pickle
+
+import optuna
+import pytest
+from optuna import samplers
+
+import tune_magic as tune
+from tests.integrations.optuna_studies.objectives import outline, parabola
+from tests.support.waiting import states
+from tune_magic.client.studies.reached import ReachedStudies
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::optuna.exceptions.ExperimentalWarning",
+    "ignore:Choices for a categorical",
+    "ignore:.*contains a value with",
+)
+
+GLOBAL_STUDY = """
+    import optuna, tune_magic as tune
+    study = optuna.create_study()
+    study.set_user_attr("scale", 2)
+    study.enqueue_trial({"x": 1, "f": abs}, user_attrs={"offset": 10, "pair": (1, 2)})
+    study.enqueue_trial({"x": 1, "f": abs}, user_attrs={"offset": 20})
+    base = 0
+
+    def objective(trial):
+        offset = trial.user_attrs.get("offset", 0)
+        assert trial.user_attrs.get("pair", (1, 2)) == (1, 2)
+        x = trial.suggest_categorical("f", [round, abs])(trial.suggest_int("x", 1, 9))
+        trial.set_user_attr("before", len(study.trials) - 1)
+        if trial.number == 2:
+            study.stop()
+        return base + x * study.user_attrs["scale"] + offset
+
+    def callback(_, trial):
+        if len(study.trials) == 2:
+            study.enqueue_trial({"x": 2, "f": round}, user_attrs={"offset": 30})
+
+    run = tune.optimize(objective, 9, n_jobs=1, callbacks=[callback]).wait()
+"""
+
+
+def test_a_global_study_is_live_and_enqueued_trials_keep_their_attributes(notebook):
+    assert "uses the study `study`, so the run takes it as study=" in notebook.run(GLOBAL_STUDY)
+    run = notebook["run"]
+    study = run.to_optuna()
+    assert [trial.value for trial in study.trials] == [12, 22, 34]
+    assert [trial.user_attrs for trial in study.trials[1:]] == [
+        {"offset": 20, "before": 1},
+        {"offset": 30, "before": 2},
+    ]
+    assert study.user_attrs == {"scale": 2}
+
+    notebook.run(GLOBAL_STUDY.replace("n_jobs=1", "n_jobs=1, study=study"))
+    assert (notebook["run"].run, len(run.trials)) == (1, 3)
+
+    run.confirm(top=2, seeds=2)
+    assert [trial.last_result["value"] for trial in run.trials[3:]] == [12, 22] * 2
+    assert run.trials[1].refit(base=100).last_result["value"] == 122
+
+
+def test_a_study_that_was_not_given_is_data_or_is_refused():
+    old, new, spare = (optuna.create_study() for _ in range(3))
+    old.optimize(parabola, 1)
+
+    assert ReachedStudies([lambda trial: old.best_params["x"]]).running(None) == (None, [])
+    assert ReachedStudies([lambda trial: old.best_value + new.best_value]).running(new) == (new, [])
+    for objective, given, name in [
+        (lambda trial: old.best_value, None, "old"),
+        (lambda trial: old.stop(), new, "old"),
+        (lambda trial: spare.trials, new, "spare"),
+        (lambda trial: new.trials + spare.trials, None, "new"),
+        (lambda trial, held=old: held.trials, None, "study"),
+    ]:
+        with pytest.raises(tune.DeclarationError, match=f"give study={name}, or use trial.study"):
+            tune.optimize(objective, study=given)
+
+
+def picky(trial):
+    value = parabola(trial)
+    trial.set_user_attr("twice", [value, value])
+    if 3 <= trial.number < 8:
+        raise ValueError("unsupported")
+    return value
+
+
+def test_a_used_sampler_of_a_database_goes_on_and_caught_errors_halt_nothing():
+    def begun():
+        inner = samplers.TPESampler(seed=0, n_startup_trials=2, multivariate=True, group=True)
+        sampler = samplers.PartialFixedSampler({"n": 1}, inner)
+        study = optuna.create_study(storage="sqlite://", sampler=sampler)
+        study.optimize(picky, 3)
+        return study
+
+    run = tune.optimize(picky, 6, study=begun(), n_jobs=1, catch=ValueError).wait()
+    study = begun()
+    study.optimize(picky, 6, catch=ValueError)
+
+    assert states(run)[3:] == ["FAILED"] * 5 + ["DONE"]
+    assert outline(run.to_optuna()) == outline(study)
+    assert [trial.user_attrs for trial in run.to_optuna().trials] == [trial.user_attrs for trial in study.trials]
+
+
+def with_objects(trial):
+    from sklearn.dummy import DummyRegressor
+
+    value = trial.suggest_categorical("f", [min, max])(trial.suggest_categorical("shape", [(1, 8), (2, 4)]))
+    trial.set_user_attr("model", DummyRegressor().fit([[0]], [value]))
+    return value
+
+
+def test_a_grid_of_objects_and_the_export_of_a_model_among_the_attributes(tmp_path):
+    grid = samplers.GridSampler({"f": [max, min], "shape": [(1, 8), (2, 4)]})
+    run = tune.optimize(with_objects, sampler=grid, n_jobs=1).wait()
+
+    assert sorted(trial.last_result["value"] for trial in run.trials) == [1, 2, 4, 8]
+    model = pickle.loads((run.export(tmp_path / "out") / "model.pkl").read_bytes())
+    assert model.predict([[0]]) == [1]
+
+
+def test_what_a_label_cannot_stand_for_is_refused():
+    with pytest.raises(tune.DeclarationError, match="Several choices of f look like <lambda>"):
+        tune.optimize(parabola, sampler=samplers.GridSampler({"f": [lambda: 1, lambda: 2]}))
+    study = optuna.create_study()
+    study.enqueue_trial({"x": 1}, user_attrs={"f": abs})
+    with pytest.raises(tune.DeclarationError, match="but f is abs"):
+        tune.optimize(parabola, study=study)
