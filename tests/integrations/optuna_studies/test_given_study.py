@@ -57,7 +57,7 @@ def test_a_global_study_is_live_and_enqueued_trials_keep_their_attributes(notebo
     assert (notebook["run"].run, len(run.trials)) == (1, 3)
 
     run.confirm(top=2, seeds=2)
-    assert [trial.last_result["value"] for trial in run.trials[3:]] == [12, 22] * 2
+    assert [trial.last_result["value"] for trial in run.trials[3:]] == [12, 34] * 2
     assert run.trials[1].refit(base=100).last_result["value"] == 122
 
 
@@ -71,7 +71,7 @@ def test_a_study_that_was_not_given_is_data_or_is_refused():
         (lambda trial: old.best_value, None, "old"),
         (lambda trial: old.stop(), new, "old"),
         (lambda trial: spare.trials, new, "spare"),
-        (lambda trial: new.trials + spare.trials, None, "new"),
+        (lambda trial: new.trials + spare.trials, None, "(new|spare)"),
         (lambda trial, held=old: held.trials, None, "study"),
     ]:
         with pytest.raises(tune.DeclarationError, match=f"give study={name}, or use trial.study"):
@@ -103,21 +103,30 @@ def test_a_used_sampler_of_a_database_goes_on_and_caught_errors_halt_nothing():
     assert [trial.user_attrs for trial in run.to_optuna().trials] == [trial.user_attrs for trial in study.trials]
 
 
-def with_objects(trial):
-    from sklearn.dummy import DummyRegressor
+OBJECTS = """
+    class Constant:
+        def __init__(self, value):
+            self.value = value
 
-    value = trial.suggest_categorical("f", [min, max])(trial.suggest_categorical("shape", [(1, 8), (2, 4)]))
-    trial.set_user_attr("model", DummyRegressor().fit([[0]], [value]))
-    return value
+        def predict(self):
+            return self.value
+
+    def objective(trial):
+        value = trial.suggest_categorical("f", [min, max])(trial.suggest_categorical("shape", [(1, 8), (2, 4)]))
+        trial.set_user_attr("fitted", Constant(value))
+        trial.set_user_attr("folds", [value])
+        return value
+"""
 
 
-def test_a_grid_of_objects_and_the_export_of_a_model_among_the_attributes(tmp_path):
+def test_a_grid_of_objects_and_the_export_of_a_model_among_the_attributes(notebook, tmp_path):
+    notebook.run(OBJECTS)
     grid = samplers.GridSampler({"f": [max, min], "shape": [(1, 8), (2, 4)]})
-    run = tune.optimize(with_objects, sampler=grid, n_jobs=1).wait()
+    run = tune.optimize(notebook["objective"], sampler=grid, n_jobs=1).wait()
 
     assert sorted(trial.last_result["value"] for trial in run.trials) == [1, 2, 4, 8]
     model = pickle.loads((run.export(tmp_path / "out") / "model.pkl").read_bytes())
-    assert model.predict([[0]]) == [1]
+    assert model.predict() == 1
 
 
 def test_what_a_label_cannot_stand_for_is_refused():

@@ -89,6 +89,8 @@ class Export:
         self._remarks: list[str] = []
         self._pickles: dict[str, StandalonePickle] = {}
         self._folder = value if isinstance(value, Checkpoint) else None
+        self._has_variables = isinstance(value, Variables) or (spec.space.is_define_by_run and type(value) is dict)
+        """Whether the model is one of several named values: a cell's variables, or an Optuna trial's attributes."""
         if self._folder is None:
             self._pickle(value, model, spec.program.fingerprints.get("data", {}))
         elif model is not None:
@@ -126,8 +128,7 @@ class Export:
         if model is not None:
             chosen = model_choice.named(variables, model, lambda name: _why_missing(value, name))
         else:
-            is_cell = isinstance(value, Variables)
-            chosen = model_choice.inferred(variables, data.is_input) if is_cell else ChosenModel(value, [])
+            chosen = model_choice.inferred(variables, data.is_input) if self._has_variables else ChosenModel(value, [])
         self._what = " and ".join(chosen.names) or "the checkpoint"
         self._provenance["model"] = chosen.names
         if model is None and chosen.names:
