@@ -200,3 +200,18 @@ def test_the_notice_names_the_notebooks_model_and_goes_with_the_mistake(notebook
     assert notice.startswith("Nothing uses lr, so it has no effect on the results. model comes from the notebook")
     mended = cell.replace("model.fit", "model.set_params(alpha=lr).fit")
     assert "Nothing uses" not in str(finish(notebook, "--min loss --samples 3 --update", mended).notices)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "a = <D>\naccuracy, size = a, 1",
+        "a = <D>\naccuracy = 1\nsize = float(a)",
+        "accuracy, size = <D>, <D>",
+        "a = <D>\ndef run():\n    accuracy = a\nrun()\nsize = 1",
+        "a = <D>\nlogs = {'accuracy': a}\nsize = 1",
+        "size = <D>\ntune.report(accuracy=1, size=size)",
+    ],
+)
+def test_a_hyperparameter_that_becomes_an_objective_or_a_requirement_is_used(notebook, cell):
+    assert in_cell(notebook, f"lr = <D>\n{cell}", metric="accuracy", mode="max", require="size<1") == ["lr"]

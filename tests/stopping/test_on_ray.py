@@ -61,14 +61,11 @@ def test_rays_plateau_stopper_sees_all_trials():
 
     def train(config):
         ray.tune.report({"loss": max(1, 4 - config["x"])})
-        import time
-
-        time.sleep(0.1)
 
     demo = tune.run(train, {"x": ray.tune.grid_search(range(500))}, stop=plateau, concurrency=1).wait()
 
     assert demo.reason == "The search stopped, as ExperimentPlateauStopper.stop_all returned True."
-    assert 6 <= len(demo.trials) < 500
+    assert [trial.state for trial in demo.trials] == ["DONE"] * 6
 
 
 def test_a_stoppers_own_stop_all_ends_endless_trials():

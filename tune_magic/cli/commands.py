@@ -55,7 +55,7 @@ def carry_out(arguments: Namespace, console: Console) -> Exit:
         if verb == "confirm":
             return _conclude(experiment, verbs.confirm(experiment, options), options.get("wait", False), console)
         if verb == "refit":
-            planned = shipping.refit(experiment, arguments.trials, options, _literal_or_text)
+            planned = shipping.refit(experiment, arguments.trials, options, _literal_or_text, PROMPT)
             return _conclude(*planned.start(), options.get("wait", False), console)
         if verb == "export":
             _say(console, shipping.export(experiment, arguments.trials, options, PROMPT)[1])

@@ -121,6 +121,17 @@ class PluginCalls:
         if run.awaits_plugins != awaits_plugins:
             run.awaits_plugins, live.changes.run = awaits_plugins, True
 
+    @property
+    def awaits_stopper(self) -> bool:
+        """Whether a stopper has yet to hear of a trial that has ended. Until it has, no other may start."""
+        live, plugin = self._live, self._plugins.get(Role.CALLBACKS)
+        if not live.settings.has_search_stopper:
+            return False
+        trials = live.trials
+        if plugin and self._generation == live.plugin_generation:
+            trials = [trials[index] for index in plugin.unsent | live.changes.trials if index < len(trials)]
+        return any(trial.state not in UNFINISHED and _has_news(trial, Role.CALLBACKS) for trial in trials)
+
     def stop(self) -> None:
         """Forget the open requests, as the plug-ins' processes are being ended."""
         for role, plugin in self._plugins.items():
@@ -179,7 +190,7 @@ class PluginCalls:
     def _suggestion_wanted(self, role: Role, plugin: _PluginStatus) -> int | None:
         if role is not Role.SEARCH or self._live.scheduler.promotes or not trial_creation.has_room(self._live):
             return None
-        if plugin.declined and self._has_live_trials and not self._has_endings(plugin):
+        if self.awaits_stopper or (plugin.declined and self._has_live_trials and not self._has_endings(plugin)):
             return None
         return len(self._live.trials)
 

@@ -220,6 +220,8 @@ class RunStateMachine:
             if self._ahead and not ahead:
                 self._take_back(len(live.leased) - most)
             most, self._ahead = most + ahead, ahead
+        if settings.has_search_stopper:  # A trial that waited at the executor would start unasked.
+            most = 0 if self._plugin_calls.awaits_stopper else min(most, trial_creation.slot_count(live))
         most = min(most, settings.concurrency or most) - live.slots_kept
         while live.queue and len(live.leased) < most:
             _, index = heapq.heappop(live.queue)

@@ -86,7 +86,7 @@ def _refit(experiment: Experiment, words: list[str], options: dict[str, Any]) ->
     shell = get_ipython()
     assert shell
     namespace = shell.user_ns
-    planned = shipping.refit(experiment, words, options, partial(_evaluated, namespace))
+    planned = shipping.refit(experiment, words, options, partial(_evaluated, namespace), _PROMPT)
     refitted, message = planned.start()
     variable, trial = re.sub(r"\W", "_", f"{experiment.name}_refit"), Trial(refitted._handle, 0)
     if variable.isidentifier() and isinstance(namespace.get(variable, trial), Trial):
@@ -99,7 +99,7 @@ def _refit(experiment: Experiment, words: list[str], options: dict[str, Any]) ->
             refitted._wait(None, progress=None)
         finally:
             refresh()
-        planned.check_length(trial)
+        planned.check_ending(trial)
 
 
 def _evaluated(namespace: dict[str, Any], name: str, text: str) -> Any:

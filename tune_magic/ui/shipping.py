@@ -20,7 +20,7 @@ def _trial(experiment: Experiment, words: list[str]) -> Trial:
 
 
 def refit(
-    experiment: Experiment, words: list[str], options: Mapping[str, Any], read: Callable[[str, str], Any]
+    experiment: Experiment, words: list[str], options: Mapping[str, Any], read: Callable[[str, str], Any], prompt: str
 ) -> Refit:
     """`words` may be a trial's number, and entries such as `X_train=X_all`. `read` takes such a name and text."""
     values: dict[str, Any] = {}
@@ -31,7 +31,7 @@ def refit(
         if name in values:
             raise DeclarationError(f"{name} is given twice.")
         values[name] = read(name, text)
-    return Refit(_trial(experiment, [word for word in words if "=" not in word]), options.get("steps"), values)
+    return Refit(_trial(experiment, [word for word in words if "=" not in word]), options.get("steps"), values, prompt)
 
 
 def export(experiment: Experiment, words: list[str], options: Mapping[str, Any], prompt: str) -> tuple[Path, str]:
@@ -39,4 +39,4 @@ def export(experiment: Experiment, words: list[str], options: Mapping[str, Any],
     if not words or (len(words) == 1 and words[0].isdecimal()):
         raise DeclarationError(f"Name a folder to make: {prompt} export {' '.join([experiment.name, *words])} FOLDER")
     choices = options.get("model"), options.get("data"), options.get("overwrite", False)
-    return Export(_trial(experiment, words[:-1]), words[-1], *choices).write()
+    return Export(_trial(experiment, words[:-1]), words[-1], *choices, prompt).write()

@@ -8,7 +8,7 @@ import ast
 import inspect
 import linecache
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -35,9 +35,11 @@ class Dataflow:
         cell: ast.Module | None,
         functions: Iterable[types.FunctionType],
         namespace: Mapping[str, Any],
-        objective: str | None,
+        metrics: Collection[str],
     ) -> None:
-        self._cell, self._namespace, self._objective = cell, namespace, objective
+        """`metrics` are those of the objectives and the requirements. A value that becomes one is used."""
+        self._cell, self._namespace, self._metrics = cell, namespace, metrics
+        self._metric_names = {name for metric in metrics for name in (metric, metric.rpartition(".")[2])}
         self.parents = syntax_trees.Parents()
         self._files: dict[str, list[Function]] = {}
         self._label = ""
@@ -114,6 +116,8 @@ class Dataflow:
             if not isinstance(function, ast.Lambda):
                 reads = self._until_overwritten(reads, function, getattr(function, "body", []), (node.arg, *rest))
             return any(self._uses(read, rest) for read in reads)
+        if rest and rest[-1] != self._label and rest[-1] in self._metric_names:
+            return True  # It is the entry of a dictionary that the metric may be read from.
         parent = self.parents[node]
         match parent:
             case ast.Expr():
@@ -176,7 +180,7 @@ class Dataflow:
             return any(other.arg == "file" for other in call.keywords)
         if name == "report" and ast.unparse(call.func) in ("tune.report", "tune_magic.report"):
             # Under another name, or as the objective, the value is the trial's result.
-            return inside[-1:] != (self._label,) or inside[0] == "checkpoint" or "/".join(inside) == self._objective
+            return inside[-1:] != (self._label,) or inside[0] == "checkpoint" or "/".join(inside) in self._metrics
         if name in _RECORDS and (isinstance(argument, ast.keyword) or rest):
             return self._uses(call, inside)
         is_cast = name in _CASTS and isinstance(call.func, ast.Name) and call.args[:1] == [argument] and not rest
@@ -214,7 +218,7 @@ class Dataflow:
 
     def _stored_used(self, target: ast.expr, statement: ast.stmt, rest: Keys) -> bool:
         variable, keys = _place(target)
-        if variable is None:
+        if variable is None or (not rest and (variable.id, *keys)[-1] in self._metric_names):
             return True
         if self.follows_self and variable.id == "self" and isinstance(target, ast.Attribute) and len(keys) == 1:
             return any(self._uses(read, rest) for read in self.attributes(target.attr))

@@ -137,7 +137,7 @@ class Declaration:
                 "The trials will have no score. Name the variable that holds it, as in --max accuracy."
             )
         notices = {key: ("info", text) for key, text in infos.items()}
-        if unread := unread_notice(code, self._space, self._objects, stop, self._settings.metric):
+        if unread := unread_notice(code, self._space, self._objects, stop, self._settings.objectives.metrics):
             notices["unread"] = "warning", unread
         self._space = replace(self._space, notices=notices)
 

@@ -32,7 +32,7 @@ _LOOK_UP_BY_NAME = {"globals", "locals", "eval", "exec", "_getframe", "currentfr
 _MODEL_METHODS = ("fit", "partial_fit", "named_parameters")
 
 
-def unread_notice(code: Code, space: Space, objects: Mapping[str, Any], stop: Any, objective: str | None) -> str | None:
+def unread_notice(code: Code, space: Space, objects: Mapping[str, Any], stop: Any, metrics: list[str]) -> str | None:
     """A warning that names the unread hyperparameters, or None if there are none or the source cannot tell."""
     if not space.parameters:
         return None
@@ -44,7 +44,7 @@ def unread_notice(code: Code, space: Space, objects: Mapping[str, Any], stop: An
         return None
     functions = [item for item in reached if type(item) is types.FunctionType and is_users(item)]
     cell = rewritten(code.cell.source) if code.cell else None
-    flow = Dataflow(cell, functions, namespace, objective)
+    flow = Dataflow(cell, functions, namespace, metrics)
     flow.unshared = _unshared(taken, namespace, reached)
     holders = [node for node in name_nodes(cell) if node.id == PARAMS_VARIABLE] if cell else _config_in(entries, flow)
     samplers = [_first_parameter(objects[p.args[0].key], flow) for p in space.parameters if p.kind == "sample_from"]
@@ -58,6 +58,7 @@ def unread_notice(code: Code, space: Space, objects: Mapping[str, Any], stop: An
         name
         for name, path in _paths(space.template, objects, ())
         if not code.cell or name in code.cell.source["sites"]  # Any other is read in an earlier cell's function.
+        if name not in metrics
         if not flow.any_uses(holders, path) and not any(flow.any_uses(given, keys) for keys in _spellings_of(path))
     ]
     if not names:

@@ -15,13 +15,18 @@ from typing import Any
 from tune_magic.checkpoints.directory import Checkpoint
 from tune_magic.client.loaded import Variables
 from tune_magic.client.shipping import model_choice, provenance
-from tune_magic.client.shipping.model_choice import ChosenModel
+from tune_magic.client.shipping.cell_fits import CellFits
+from tune_magic.client.shipping.model_choice import ChosenModel, UnfittedModel
+from tune_magic.client.shipping.preprocessing import InputTrace
+from tune_magic.client.shipping.spelling import HintSpelling
 from tune_magic.client.shipping.standalone import StandalonePickle
 from tune_magic.client.shipping.training_data import TrainingData
 from tune_magic.client.trial import Trial
 from tune_magic.model.errors import TuneError
 from tune_magic.model.settings.verbs import SWITCHES
 from tune_magic.model.trial import DONE
+from tune_magic.program.reachable import reachable
+from tune_magic.program.syntax_trees import called
 from tune_magic.registry.objects import support_in
 from tune_magic.serialization import secrets
 from tune_magic.serialization.secrets import Secrets
@@ -68,7 +73,9 @@ _CHUNK, _OVERLAP = 16 << 20, 16 << 10
 class Export:
     """One export. The constructor gathers and checks everything, and `write` makes the folder."""
 
-    def __init__(self, trial: Trial, path: Any, model: Any, data: Any, overwrite: Any) -> None:
+    def __init__(self, trial: Trial, path: Any, model: Any, data: Any, overwrite: Any, prompt: str = "") -> None:
+        """`prompt` is what the verb followed, if this is no call in Python."""
+        self._spelling = HintSpelling(prompt)
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise TuneError(f"export takes the path of a folder to make, not {path!r:.60}.")
         self._shown, self._path = os.fspath(path), Path(path).expanduser().resolve()
@@ -84,6 +91,12 @@ class Export:
             manifest = handle.program(spec).manifest
             self._provenance = provenance.describe(view, record, saved, manifest)
             config = view.config(record)
+        if manifest["refits"] and record.state is not DONE:
+            raise TuneError(
+                f"This refit is {record.state} at step {record.iteration}, so its model is not fully trained, and "
+                "nothing was exported. Ask for the same refit again, and it goes on."
+            )
+        self._manifest, self._fits = manifest, CellFits(manifest["cell"])
         state = "" if record.state is DONE else f", which is {record.state}"
         self._origin = f"step {saved.iteration} of trial {record.id} of {self._provenance['experiment']}{state}"
         self._remarks: list[str] = []
@@ -92,9 +105,12 @@ class Export:
         self._has_variables = isinstance(value, Variables) or (spec.space.is_define_by_run and type(value) is dict)
         """Whether the model is one of several named values: a cell's variables, or an Optuna trial's attributes."""
         if self._folder is None:
-            self._pickle(value, model, spec.program.fingerprints.get("data", {}))
+            try:
+                self._pickle(value, model, spec.program.fingerprints)
+            except UnfittedModel as unfitted:
+                raise TuneError(self._why_unfitted(unfitted.name)) from None
         elif model is not None:
-            raise TuneError("This checkpoint is a folder of files, which is exported whole. Leave model out.")
+            raise self._only_whole("a folder of files")
         else:
             self._what, self._provenance["model"] = "the checkpoint's files", []
         self._files = {f"{name}.pkl": each.content for name, each in self._pickles.items()}
@@ -116,28 +132,86 @@ class Export:
         if listed is None:
             raise TuneError(f"{self._shown} exists, and is not an export. Name a new folder.")
         if not self._overwrite:
-            raise TuneError(f"{self._shown} holds an earlier export. Give overwrite to replace it.")
+            option = self._spelling.given("overwrite", True)
+            raise TuneError(f"{self._shown} holds an earlier export. Give {option} to replace it.")
         if added := sorted(name for name in _files_in(path) if name not in listed and "__pycache__" not in name):
             raise TuneError(f"{self._shown} also holds {added[0]}, which replacing it would delete. Move that first.")
 
-    def _pickle(self, value: Any, model: Any, inputs: Mapping[str, str]) -> None:
+    def _only_whole(self, what: str) -> TuneError:
+        return TuneError(
+            f"This checkpoint is {what}, which is exported whole. Leave {self._spelling.name('model')} out."
+        )
+
+    def _why_unfitted(self, name: str) -> str:
+        text = f"{name} is not fitted, so nothing was exported."
+        found = next((each for each in self._fits.cross_validations if each.name == name), None)
+        if found is None:
+            where = f"End the cell with {name}.fit(…)" if self._manifest["cell"] else "Fit it before the checkpoint"
+            return f"{text} {where}, and run the search again."
+        text += f" {called(found.call)} fits only copies of it."
+        if self._fits.missing_fit() == found and not self._manifest["refits"]:
+            refit = self._spelling.refit(self._provenance["experiment"])
+            return f"{text} Export the result of {refit}, which fits it, or end the cell with: {found.line}"
+        return f"{text} Add this line after that call, and run the cell again: {found.line}"
+
+    def _refuse_unfitted(self, chosen: ChosenModel) -> None:
+        """A function's whole checkpoint may hold an unfitted estimator beside the fitted one."""
+        is_several = len(chosen.names) > 1 or (not chosen.names and isinstance(chosen.model, Mapping))
+        parts = chosen.model if is_several else {"".join(chosen.names) or "The checkpoint's estimator": chosen.model}
+        estimators = [name for name, part in parts.items() if hasattr(type(part), "fit")]
+        unfitted = [name for name in estimators if model_choice.is_unfitted(parts[name], name, self._fits)]
+        if unfitted and (chosen.names or unfitted == estimators):
+            raise UnfittedModel(str(unfitted[0]))
+
+    def _preprocessing(
+        self, chosen: ChosenModel, variables: Mapping[str, Any], notebook: list[str], data: TrainingData
+    ) -> dict[str, Any]:
+        """The cell's statistics that the model's inputs depend on. It remarks on all else that they depend on."""
+        trace = InputTrace(self._fits.tree, self._manifest["sources"].values(), chosen.names)
+        found = trace.find(variables, notebook, model_choice.is_transformer)
+        held = set(map(id, reachable([chosen.model]))) if found.statistics else set()
+        statistics = {name: item for name, item in found.statistics.items() if name not in chosen.beside}
+        statistics = {n: item for n, item in statistics.items() if not (hasattr(item, "fit") and id(item) in held)}
+        like_data = [name for name, item in statistics.items() if data.name_of(item)]
+        statistics = {name: item for name, item in statistics.items() if name not in like_data}
+        if statistics:
+            listed = ", ".join(f"{name}.pkl" for name in statistics)
+            self._remarks.append(f"What its inputs or outputs also need is in {listed}.")
+        if left_out := sorted({*found.left_out, *like_data} - chosen.beside.keys()):
+            self._remarks.append(f"Its inputs or outputs also depend on {', '.join(left_out)}, left out here.")
+        if found.is_in_cell:
+            self._remarks.append("Prepare its inputs as code/cell.py does.")
+        if found.data:
+            self._remarks.append(f"What earlier cells did to {', '.join(found.data)} is not exported.")
+        return statistics
+
+    def _pickle(self, value: Any, model: Any, fingerprints: Mapping[Any, Mapping[str, str]]) -> None:
+        inputs, is_cell = fingerprints.get("data", {}), isinstance(value, Variables)
         variables = vars(value) if isinstance(value, Variables) else value if isinstance(value, Mapping) else {}
         data = TrainingData(inputs, {name: item for name, item in variables.items() if isinstance(name, str)})
         if model is not None and not variables:
-            raise TuneError(f"This checkpoint is one {type(value).__name__}, which is exported whole. Leave model out.")
+            raise self._only_whole(f"one {type(value).__name__}")
         if model is not None:
             chosen = model_choice.named(variables, model, lambda name: _why_missing(value, name))
+        elif self._has_variables:
+            chosen = model_choice.inferred(variables, data.is_input, self._fits, self._spelling)
         else:
-            chosen = model_choice.inferred(variables, data.is_input) if self._has_variables else ChosenModel(value, [])
+            chosen = ChosenModel(value, [])
+        self._refuse_unfitted(chosen)
         self._what = " and ".join(chosen.names) or "the checkpoint"
         self._provenance["model"] = chosen.names
         if model is None and chosen.names:
             others = f" It leaves out {', '.join(chosen.rivals)}." if chosen.rivals else ""
-            self._remarks.append(f"To export other variables, give model.{others}")
+            self._remarks.append(f"To export other variables, give {self._spelling.name('model')}.{others}")
+        if len(chosen.names) == 1 and self._fits.is_of_a_fold(self._what):
+            self._remarks.append(f"{self._what} is the last fold's. For one of all the data, fit it after the loop.")
         stored = {"model": chosen.model}
         for name, item in chosen.beside.items():
             stored[file := name + "_" * (name == "model")] = item
             self._remarks.append(f"{name} is fitted too, and is no part of the model, so it is in {file}.pkl.")
+        if is_cell:
+            statistics = self._preprocessing(chosen, variables, [*inputs, *fingerprints.get("value", ())], data)
+            stored |= {name + "_" * (name == "model"): item for name, item in statistics.items()}
         for name, item in stored.items():
             for library in support_in(*(base.__module__ for base in type(item).__mro__)):
                 self._remarks += filter(None, [library.prepare_for_export(item)])
@@ -152,7 +226,7 @@ class Export:
         if held and self._policy is None:
             raise TuneError(
                 f"{label} holds or reads the data in {held}, so nothing was exported. If the model needs that, give "
-                "data='keep'. To leave it out, give data='drop'."
+                f"{self._spelling.given('data', 'keep')}. To leave it out, give {self._spelling.given('data', 'drop')}."
             )
         if held:
             self._remarks.append(f"{label} has {'a' if self._policy == 'keep' else 'no'} copy of {held}.")

@@ -3,13 +3,17 @@
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from tune_magic.client.shipping.cell_fits import CellFits
+from tune_magic.client.shipping.spelling import HintSpelling
 from tune_magic.model.errors import TuneError, did_you_mean
-from tune_magic.program.reachable import reachable
+from tune_magic.program.reachable import is_users, reachable
 from tune_magic.serialization.fingerprint import is_code
 
 _PREDICTS = ("predict", "predict_proba", "forward", "generate")
+_FINAL = re.compile(r"(?i)(.*_)?(final|full|refit|refitted)(_.*|model)?")
 _WEIGHTS = re.compile(r"(?i)(?!(best|grad|d)_|.*_grads?$)(.*_)?([wb]|weights?|bias(es)?|params|theta|beta|coefs?)_?\d*")
 
 
@@ -21,6 +25,14 @@ class ChosenModel(NamedTuple):
     """Fitted transformers that the model does not hold, and so may need."""
     rivals: Sequence[str] = ()
     """The other variables that could have been meant."""
+
+
+class UnfittedModel(TuneError):
+    """The estimator in this variable has learned nothing. The export adds what to do about it."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.name = name
 
 
 def named(variables: Mapping[str, Any], given: Any, explain: Callable[[str], str]) -> ChosenModel:
@@ -36,24 +48,77 @@ def named(variables: Mapping[str, Any], given: Any, explain: Callable[[str], str
     return ChosenModel(variables[names[0]] if is_one else {name: variables[name] for name in names}, list(names))
 
 
-def inferred(variables: Mapping[str, Any], is_input: Callable[[Any], bool]) -> ChosenModel:
+def inferred(
+    variables: Mapping[str, Any], is_input: Callable[[Any], bool], fits: CellFits, spelling: HintSpelling
+) -> ChosenModel:
     """`is_input` tells a value that the notebook gave the trial, and that the trial left as it was."""
     objects = {name: value for name, value in variables.items() if not is_code(value) and name[:1] != "_"}
-    trained = {name: value for name, value in objects.items() if _is_fitted(value) and not is_input(value)}
+    unfitted = [name for name, value in objects.items() if _predicts(value) and is_unfitted(value, name, fits)]
+    trained = {name: v for name, v in objects.items() if name not in unfitted and _is_fitted(v) and not is_input(v)}
     outermost = _outermost(trained)
-    models = [name for name in outermost if any(callable(getattr(type(trained[name]), m, None)) for m in _PREDICTS)]
+    models = [name for name in outermost if _predicts(trained[name])]
+    # What was cross-validated is what was scored. Only a fitted model of its kind can stand for it.
+    scored = [each.name for each in fits.cross_validations if each.name in unfitted]
+    kinds = set(map(type, reachable([trained[name] for name in models]))) if scored else set()
+    if (unfitted and not models) or (scored and kinds.isdisjoint(type(objects[name]) for name in scored)):
+        raise UnfittedModel(next(iter(scored), None) or _outermost({name: objects[name] for name in unfitted})[0])
     if models := models or outermost:
-        if len(models) > 1 and "model" not in models:
-            raise TuneError(f"The model may be {' or '.join(models)}. Say which, as in model={models[0]!r}.")
-        main = "model" if len(models) > 1 else models[0]
+        main = _main({name: trained[name] for name in models}, fits, spelling)
         beside = {name: trained[name] for name in outermost if name not in models}
         return ChosenModel(trained[main], [main], beside, [name for name in models if name != main])
     arrays = [name for name, value in objects.items() if _holds_only_arrays(value) and not is_input(value)]
     weights = ["model"] if "model" in objects else [name for name in arrays if _WEIGHTS.fullmatch(name)]
     if not weights:
-        raise TuneError(f"No variable looks like a model. Name it with model=, from among {_listed(objects)}.")
+        raise TuneError(
+            "No variable looks like a model. Fit one in a variable of the cell, "
+            f"or name it with {spelling.name('model')}, from among {_listed(objects)}."
+        )
     chosen = named(variables, weights[0] if len(weights) == 1 else weights, lambda name: "")
     return chosen._replace(rivals=[name for name in arrays if name not in weights])
+
+
+def _main(models: Mapping[str, Any], fits: CellFits, spelling: HintSpelling) -> str:
+    """Of several models, one that is fitted after the folds or is named as final, or else `model`."""
+    names = list(models)
+    final = [name for name in names if _FINAL.fullmatch(name) and not fits.loop_of(name)]
+    later = {name: [other for other in names if fits.follows_loop_of(name, other)] for name in names}
+    if after_folds := [name for name in names if later[name]]:
+        alike = [name for name in after_folds if any(type(models[name]) is type(models[n]) for n in later[name])]
+        meant = final or [name for name in after_folds if name == "model"] or alike
+    else:
+        meant = final or (["model"] if "model" in names else names)
+    if len(meant) != 1:
+        example = spelling.given("model", (meant or after_folds)[0])
+        raise TuneError(f"The model may be {' or '.join(names)}. Say which, as in {example}.")
+    return meant[0]
+
+
+def _predicts(value: Any) -> bool:
+    return any(hasattr(type(value), method) for method in _PREDICTS)
+
+
+def is_transformer(value: Any) -> bool:
+    return not is_code(value) and hasattr(type(value), "transform") and _is_fitted(value)
+
+
+def is_unfitted(value: Any, name: str, fits: CellFits) -> bool:
+    """Whether the value of the variable `name` is an estimator that is certain to have learned nothing."""
+    kind, validation = type(value), sys.modules.get("sklearn.utils.validation")
+    if kind.__module__.startswith("catboost.") and hasattr(kind, "is_fitted"):
+        return not value.is_fitted()
+    if not (validation and hasattr(kind, "fit") and hasattr(kind, "get_params")):
+        return False
+    if kind.__name__ == "Pipeline" and hasattr(value, "steps"):
+        return is_unfitted(value.steps[-1][1], name, fits)
+    with suppress(Exception):
+        validation.check_is_fitted(value)
+        return False
+    if str(getattr(kind.fit, "__module__", "")).startswith(("sklearn.", "xgboost.", "lightgbm.")):
+        return True
+    # Other estimators may not follow the convention of a trailing underscore, and the user's may need no fitting.
+    settings = value.get_params(deep=False)
+    has_learned = any(item is not None and key not in settings for key, item in vars(value).items())
+    return not has_learned and (not is_users(kind) or any(each.name == name for each in fits.cross_validations))
 
 
 def _listed(variables: Mapping[str, Any]) -> str:

@@ -21,13 +21,16 @@ from tune_magic.client.capture.trial_code import Code
 from tune_magic.client.declaration.declare import store_blobs
 from tune_magic.client.experiment import Experiment
 from tune_magic.client.plain_cell.trial_code import step_limit
+from tune_magic.client.shipping import length
+from tune_magic.client.shipping.cell_fits import CellFits, CrossValidation, with_last_line
 from tune_magic.client.shipping.replacing import ReplaceableNames
 from tune_magic.client.studies.refitting import with_study
+from tune_magic.client.shipping.spelling import HintSpelling
 from tune_magic.client.trial import Trial
 from tune_magic.model import codec
 from tune_magic.model.digests import digest_text
 from tune_magic.model.errors import DeclarationError, TuneError
-from tune_magic.model.run import Hold, RunState
+from tune_magic.model.run import Hold
 from tune_magic.model.settings import limits
 from tune_magic.model.settings.options import OPTIONS
 from tune_magic.model.settings.quantities import plural
@@ -35,7 +38,7 @@ from tune_magic.model.spaces import plain, points
 from tune_magic.model.spaces.plain import Opaque
 from tune_magic.model.spaces.space import Params, Space, identity
 from tune_magic.model.spec import Program, Settings, Spec
-from tune_magic.model.trial import DONE, FAILED, Cause
+from tune_magic.model.trial import DONE, PENDING, RUNNING, Cause
 from tune_magic.program.stored_program import PYTHON, StoredProgram
 from tune_magic.program.varied.replaced import RefitRecord
 from tune_magic.rpc.wire import Message
@@ -54,7 +57,9 @@ _KEPT = ("metric", "mode", "rank", "resources", "checkpoint_freq", "keep", "max_
 class Refit:
     """A refit, ready to `start`. The constructor raises `DeclarationError` for any fault."""
 
-    def __init__(self, trial: Trial, steps: Any, values: Mapping[str, Any]) -> None:
+    def __init__(self, trial: Trial, steps: Any, values: Mapping[str, Any], prompt: str = "") -> None:
+        """`prompt` is what the verb followed, if this is no call in Python."""
+        self._spelling = HintSpelling(prompt)
         self._handle = handle = trial._handle
         with handle.view() as view:
             self._record, self._run, self._source = trial._record_in(view), view.record, view.tables.folder
@@ -69,13 +74,16 @@ class Refit:
         self._params, self._values = self._split(values)
         fingerprints = self._spec.program.fingerprints
         inputs = [*fingerprints.get("data", ()), *fingerprints.get("value", ())]
-        names = ReplaceableNames(self._source.name, self._program, self._spec.space, inputs)
+        names = ReplaceableNames(self._source.name, self._program, self._spec.space, inputs, self._spelling)
         self._kinds = {name: names.kind_of(name) for name in self._values}
         self._module = names.module if "global" in self._kinds.values() else ""
         self._capture = Capture(Code([vars(sys.modules["__main__"])]), self._values, None, self._source.path.parent)
+        self._is_length_given = bool(self._asked) or length.sets_count(self._program, self._record, values)
+        self._chosen_step = self._find_chosen_step()
         self._settings = self._choose_settings()
         if self._spec.space.is_define_by_run:
             self._settings = with_study(self._settings, self._run.spec.settings, self._record)
+        self._missing_fit = self._find_missing_fit()
         self._target = targets.for_resume(self._source, self._run, handle.choice)
         targets.check_complete(self._source.name, self._run, self._target)
         self.folder = Folder(self._source.path.with_name(self._name()))
@@ -99,37 +107,56 @@ class Refit:
                 params |= points.to_params({name: value}, space, {}, "The refit")
         return params, others
 
+    def _find_chosen_step(self) -> int | None:
+        """The step that early stopping chose, where the refit's validation data may be among its training data."""
+        record, is_settled = self._record, self._is_length_given or self._run.spec.settings.by_best_step
+        if is_settled or not length.keeps_old_validation(self._spec.program.fingerprints, self._values):
+            return None
+        with self._handle.view() as view:
+            rows = view.tables.rows(self._run.number, record.id, 0, record.iteration)
+        return length.chosen_step(self._program, record, [(row.iteration, row.metrics) for row in rows])
+
+    def _find_missing_fit(self) -> CrossValidation | None:
+        """The fit to add to the cell. A step loop or a limit may end the trial or save its variables before that."""
+        manifest = self._program.manifest
+        has_loops = any(loop["role"] != "fit" for loop in manifest["loops"]["loops"])
+        may_end_early = has_loops or self._settings.steps or self._settings.stop
+        return None if may_end_early else CellFits(manifest["cell"]).missing_fit()
+
     def _choose_settings(self) -> Settings:
         record, old = self._record, self._run.spec.settings
         ended_itself = record.state is DONE and record.cause is Cause.ITSELF
         if self._asked and ended_itself and self._asked > record.iteration and not self._given:
             raise DeclarationError(
-                f"The code of {self._label} ended by itself after {plural(record.iteration, 'step')}, so steps cannot "
-                "make it longer. Give the variable that holds its count instead, as in refit(epochs=…)."
+                f"The code of {self._label} ended by itself after {plural(record.iteration, 'step')}, so "
+                f"{self._spelling.name('steps')} cannot make it longer. Give the variable that holds its count "
+                f"instead, as in {self._spelling.refit(self._source.name, 'epochs=…')}."
             )
-        steps = self._asked or step_limit(record, old.steps)
-        if not self._asked and old.by_best_step and record.best_iteration:
+        steps = self._chosen_step or step_limit(record, old.steps)
+        if self._is_length_given:
+            steps = self._asked
+        elif old.by_best_step and record.best_iteration:
             # The new training data may include what was held out, which then cannot choose a step.
             steps = record.best_iteration
         elif not (steps or self._has_finished) and old.time_budget:
             steps = record.iteration or None  # Its code may have no end.
         kept = {name: getattr(old, name) for name in _KEPT}
-        if old.by_best_step and not self._asked:
+        if old.by_best_step and not self._is_length_given:
             kept["rank"] = "last"
         return Settings(
             **kept,
             steps=steps,
             stop=() if steps else old.stop,
             points=(self._params,),
-            by_best_step=old.by_best_step and bool(self._asked),
+            by_best_step=old.by_best_step and self._is_length_given,
             seeded_as=old.seeded_as if old.seeded_as is not None else record.ancestry[0].trial,
             training_seed=old.seed_for(record.ancestry[0].trial),
         )
 
     def _name(self) -> str:
         facts = self._run.created, self._record.version, identity(self._params), codec.to_text(self._fingerprints())
-        length = self._settings.steps, self._settings.by_best_step
-        ending = f"-refit-{digest_text(repr((facts, length, self._settings.seeded_as)))[:6]}"
+        extent = self._settings.steps, self._settings.by_best_step
+        ending = f"-refit-{digest_text(repr((facts, extent, self._settings.seeded_as)))[:6]}"
         return self._source.name.encode()[: limits.NAME_BYTES - len(ending)].decode(errors="ignore") + ending
 
     def _fingerprints(self) -> dict[Any, dict[str, str]]:
@@ -173,8 +200,10 @@ class Refit:
             kinds=self._kinds,
             module=self._module,
         )
-        meta = {"refits": [*stored["refits"], record], "modules": own["modules"] | stored["modules"]}
+        meta: dict[str, Any] = {"refits": [*stored["refits"], record], "modules": own["modules"] | stored["modules"]}
         meta |= {"imports": sorted({*stored["imports"], *own["imports"]})}
+        if self._missing_fit and stored["cell"]:
+            meta["cell"] = with_last_line(stored["cell"], self._missing_fit.line)
         file: Piece = archive.with_meta(self._handle.blob(old.archive), meta)
         store_blobs(self.folder, {file.digest: file})
         shared = set(old.blobs) - {old.archive}
@@ -233,13 +262,24 @@ class Refit:
         if steps:
             is_best = not self._asked and self._run.spec.settings.by_best_step
             text += f", for {'its best ' * is_best}{plural(steps, 'step')}"
+        if self._chosen_step:
+            text += ", which early stopping chose. The validation data is not new, so it cannot choose again"
+        if self._missing_fit:
+            text += f". The cell only cross-validates {self._missing_fit.name}, so the refit ends with "
+            text += self._missing_fit.line
         if len({identity(entry.params) for entry in record.ancestry}) > 1:
             text += f". Its values changed at step {record.ancestry[-1].iteration}, and the refit has only its last"
         return text
 
-    def check_length(self, refitted: Trial) -> None:
+    def check_ending(self, refitted: Trial) -> None:
+        """Call it after waiting. Raises if the refit was paused or killed meanwhile."""
         record = refitted._read()[0]
-        if self._asked and record.state is DONE and record.iteration < self._asked:
+        if record.state is not DONE:
+            raise TuneError(
+                f"The refit is {record.state} at step {record.iteration}, so its model is not fully trained. "
+                "Ask for the same refit again, and it goes on."
+            )
+        if self._asked and record.iteration < self._asked:
             warnings.warn(
                 f"The refit ended after {plural(record.iteration, 'step')}, and not {self._asked:,}, as its code "
                 "stopped early or has a count of its own.",
@@ -253,12 +293,15 @@ def _labels_of(name: str) -> list[str]:
 
 
 def _take_up(experiment: Experiment) -> str:
-    """Have a refit that was killed or has failed go on. Returns what to say of it."""
+    """Have a refit that was paused or killed or has failed go on. Returns what to say of it."""
     with experiment._handle.view() as view:
-        state, has_stopped = view.state, view.record.hold in (Hold.KILLED, Hold.HALTED) or view.counts()[FAILED]
-    if has_stopped:
+        is_done, is_held = bool(view.counts()[DONE]), view.record.hold in (Hold.KILLED, Hold.HALTED, Hold.PAUSED)
+    if is_held and not is_done:
         experiment.resume()
-    return "found the refit of" if state is RunState.DONE and not has_stopped else "going on with the refit of"
+    # Resuming a run leaves alone a trial that was paused or killed by itself.
+    if (trial := Trial(experiment._handle, 0)).state not in (PENDING, RUNNING, DONE):
+        trial.resume()
+    return "found the refit of" if is_done else "going on with the refit of"
 
 
 def refit(trial: Trial, steps: Any, values: Mapping[str, Any], wait: Any) -> Trial:
@@ -269,5 +312,5 @@ def refit(trial: Trial, steps: Any, values: Mapping[str, Any], wait: Any) -> Tri
     refitted = Trial(experiment._handle, 0)
     if is_waiting:
         experiment.wait()
-        planned.check_length(refitted)
+        planned.check_ending(refitted)
     return refitted

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from tune_magic.client.shipping.spelling import HintSpelling
 from tune_magic.model.errors import DeclarationError, did_you_mean
 from tune_magic.model.spaces.plain import Slot
 from tune_magic.model.spaces.space import Space
@@ -21,10 +22,12 @@ _MOST_SHOWN = 20
 class ReplaceableNames:
     """The names whose values a trial's code takes from outside."""
 
-    def __init__(self, experiment: str, program: StoredProgram, space: Space, inputs: Iterable[str]) -> None:
+    def __init__(
+        self, experiment: str, program: StoredProgram, space: Space, inputs: Iterable[str], spelling: HintSpelling
+    ) -> None:
         """`inputs` are the labels of what the code uses that is no code, for the hints."""
         self._experiment, self._program, self._inputs = experiment, program, set(inputs)
-        cell = program.manifest["cell"]
+        cell, self._spelling = program.manifest["cell"], spelling
         self._cell = parse_or_empty(cell["source"]).body if cell else []
         constants = [] if cell else [key for key, item in space.template.items() if not isinstance(item, Slot)]
         self._constants = [key for key in constants if isinstance(key, str)]
@@ -93,7 +96,7 @@ class ReplaceableNames:
                 hint = f"Give {' and '.join(sources)} instead, or s" if sources else "S"
                 raise DeclarationError(
                     f"{name} is set by {where}, which would overwrite the new value. {hint}et it in an earlier cell. "
-                    "To train for longer, give steps."
+                    f"To train for longer, give {self._spelling.name('steps')}."
                 )
 
     @functools.cached_property

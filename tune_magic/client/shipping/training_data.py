@@ -35,11 +35,11 @@ def _shape_of(value: Any) -> tuple[int, ...]:
     return tuple(shape) if isinstance(shape, tuple) and all(isinstance(size, int) for size in shape) else ()
 
 
-def _has_rows(value: Any) -> bool:
+def has_rows(value: Any) -> bool:
     return _shape_of(value)[:1] >= (_LEAST_ROWS,)
 
 
-def _is_named_as_data(name: str) -> bool:
+def is_named_as_data(name: str) -> bool:
     return bool(_DATA_NAME.fullmatch(name) or _SPLIT_NAME.fullmatch(name)) and not _LEARNED.fullmatch(name)
 
 
@@ -49,7 +49,7 @@ class TrainingData:
     def __init__(self, inputs: Mapping[str, str], variables: Mapping[str, Any]) -> None:
         """`inputs` has the digests of the notebook's variables, and `variables` are those of the checkpoint."""
         self._inputs = {digest: name for name, digest in inputs.items()}
-        data = {name: value for name, value in variables.items() if _is_named_as_data(name) and _has_rows(value)}
+        data = {name: value for name, value in variables.items() if is_named_as_data(name) and has_rows(value)}
         self._made = {digest: name for name, value in data.items() if (digest := digest_of(value))}
 
     def is_input(self, value: Any) -> bool:
@@ -58,11 +58,11 @@ class TrainingData:
     def name_of(self, value: Any, variable: str = "") -> str | None:
         """The name of the data that `value` is, if it is any. `variable` is the global through which code reads it."""
         is_long_list = type(value) in (list, tuple) and len(value) >= _LEAST_ROWS
-        if variable and _is_named_as_data(variable) and (is_long_list or _has_rows(value)):
+        if variable and is_named_as_data(variable) and (is_long_list or has_rows(value)):
             return variable
-        if not (_has_rows(value) and (self._inputs or self._made)):
+        if not (has_rows(value) and (self._inputs or self._made)):
             return None
         digest = digest_of(value) or ""
         name = self._inputs.get(digest)
-        is_data = name is not None and (len(_shape_of(value)) > 1 or _is_named_as_data(name))
+        is_data = name is not None and (len(_shape_of(value)) > 1 or is_named_as_data(name))
         return name if is_data else self._made.get(digest)

@@ -37,7 +37,7 @@ class EffectChecker:
     @cached_property
     def _flow(self) -> Dataflow:
         body = self._running.body
-        return Dataflow(body.tree, self._functions, body.namespace, self._objective)
+        return Dataflow(body.tree, self._functions, body.namespace, [self._objective] if self._objective else [])
 
     @cached_property
     def _counterparts(self) -> dict[tuple[Any, ...], ast.AST]:
