@@ -8,6 +8,7 @@ import tune_magic as tune
 from tests.support.trials import finish
 from tune_magic.client import api
 from tune_magic.notebook.compiler import declare_cell
+from tune_magic.notebook.line import parse_line
 
 NOTEBOOK = """
 import argparse, dataclasses, functools, types
@@ -214,4 +215,4 @@ def test_the_notice_names_the_notebooks_model_and_goes_with_the_mistake(notebook
     ],
 )
 def test_a_hyperparameter_that_becomes_an_objective_or_a_requirement_is_used(notebook, cell):
-    assert in_cell(notebook, f"lr = <D>\n{cell}", metric="accuracy", mode="max", require="size<1") == ["lr"]
+    assert in_cell(notebook, f"lr = <D>\n{cell}", **parse_line("--max accuracy --require size<1", {}).options) == ["lr"]

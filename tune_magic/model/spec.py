@@ -92,7 +92,7 @@ class Settings:
     @cached_property
     def has_search_stopper(self) -> bool:
         """Whether one of the callbacks stands for a Ray Tune stopper with a `stop_all`."""
-        return any(key.partition("#")[0].rpartition(".")[2] == "SearchStopper" for key in self.callbacks)
+        return any(key.startswith("SearchStopper#") for key in self.callbacks)
 
     def seed_for(self, trial: int, purpose: str = "<trial>") -> int:
         """The seed of a trial's global generators, or of another of its uses of chance.

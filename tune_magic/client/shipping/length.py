@@ -31,7 +31,8 @@ def sets_count(program: StoredProgram, record: TrialRecord, values: Mapping[str,
     if not counts:
         return False
     fits = program.manifest["loops"]["fits"]
-    has_own_end = (record.state is DONE and record.cause in (Cause.ITSELF, Cause.COUNT)) or (fits and fits["makes_steps"])
+    has_own_end = record.state is DONE and record.cause in (Cause.ITSELF, Cause.COUNT)
+    has_own_end |= bool(fits and fits["makes_steps"])
     return bool(counts & _behind_counts(program) or (has_own_end and any(map(_COUNT.fullmatch, counts))))
 
 
