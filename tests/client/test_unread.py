@@ -153,7 +153,7 @@ def test_a_misspelt_attribute_is_named_even_if_its_object_is_handed_on(notebook,
 
 
 def test_one_that_is_reported_as_the_objective_is_used(notebook):
-    assert in_cell(notebook, "x = <D>\ntune.report(x=x)", min="x") == []
+    assert in_cell(notebook, "x = <D>\ntune.report(x=x)", metric="x", mode="min") == []
 
 
 TRAINABLE = "class train(tune.Trainable):\n    def setup(self, config): {}\n    def step(self): return {}"
