@@ -24,8 +24,8 @@ from tune_magic.client.plain_cell.trial_code import step_limit
 from tune_magic.client.shipping import length
 from tune_magic.client.shipping.cell_fits import CellFits, CrossValidation, with_last_line
 from tune_magic.client.shipping.replacing import ReplaceableNames
-from tune_magic.client.studies.refitting import with_study
 from tune_magic.client.shipping.spelling import HintSpelling
+from tune_magic.client.studies.refitting import with_study
 from tune_magic.client.trial import Trial
 from tune_magic.model import codec
 from tune_magic.model.digests import digest_text
