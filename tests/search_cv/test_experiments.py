@@ -280,7 +280,7 @@ search = tune.SearchCV(Scripted(), {{"level": stats.uniform()}}, n_iter=2, cv=KF
     assert [kernel.value("search.experiment_.name")] == experiment_names(store)
 
 
-@pytest.mark.parametrize("n_jobs", [None, 2])
+@pytest.mark.parametrize("n_jobs", [None, pytest.param(2, marks=pytest.mark.breadth)])
 def test_nested_cross_validation_of_a_pipeline_step(n_jobs, store):
     def scores(kind):
         pipeline = make_pipeline(StandardScaler(), kind(SVC(), {"C": [0.01, 1]}, cv=2))
