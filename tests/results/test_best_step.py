@@ -9,6 +9,7 @@ import tune_magic as tune
 from tests.loops.trials import attempt, plan
 from tests.simulation.curve_run import CurveRun
 from tests.support.trials import define_crash, finish
+from tune_magic.ui.sources import ExperimentSource
 
 LOOP = "best = 9\nfor epoch in range(9):\n    loss = step()\n"
 RECORD = LOOP + "    if loss < best:\n        best = loss\n"
@@ -161,5 +162,6 @@ def test_a_function_with_two_objectives_and_a_requirement(notebook):
     assert [(trial.config["width"], trial.load()) for trial in demo.pareto] == [(4, 1), (2, 1)]
     assert demo.results()["rank"].fillna(0).tolist() == [0, 1, 1, 2]
     assert demo.notices == ["The Pareto front of loss and width has trials 2, 1."]
+    assert ExperimentSource(demo._handle).read({})["baseline"] == "no one trial, as there are 2 objectives"
     with pytest.raises(tune.TuneError, match=r"no one trial is best\. Choose from \.pareto"):
         _ = demo.best

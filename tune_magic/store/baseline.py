@@ -10,11 +10,15 @@ from tune_magic.store.reader import RunView
 def comparison(view: RunView, best: TrialRecord | None) -> str | None:
     """Such as "0.05 ahead of your own values (0.92, trial 0)". None until the baseline has a final score.
 
-    It also says what the best score is the mean of, and what `confirm` has shown.
+    It also says what the best score is the mean of, and what `confirm` has shown, or else why no trial is best.
     """
-    repeats = view.record.spec.settings.repeats
+    repeats, objectives = view.record.spec.settings.repeats, view.record.spec.settings.objectives
     if view.verdict and view.verdict.compared:
         return view.verdict.summary()
+    if objectives.are_several:
+        return f"no one trial, as there are {len(objectives.each)} objectives"
+    if objectives.requirements and not best:
+        return f"no trial has met {' and '.join(map(str, objectives.requirements))}"
     mean = f"the mean of {repeats} seeds" if best and repeats > 1 else None
     parts = mean, _with_baseline(view, best), view.verdict.summary() if view.verdict else None
     return "; ".join(filter(None, parts)) or None

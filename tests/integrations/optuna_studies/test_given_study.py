@@ -115,6 +115,7 @@ OBJECTS = """
         value = trial.suggest_categorical("f", [min, max])(trial.suggest_categorical("shape", [(1, 8), (2, 4)]))
         trial.set_user_attr("fitted", Constant(value))
         trial.set_user_attr("folds", [value])
+        trial.set_user_attr("alike", sum(t.params["f"] is trial.params["f"] for t in trial.study.trials))
         return value
 """
 
@@ -125,6 +126,7 @@ def test_a_grid_of_objects_and_the_export_of_a_model_among_the_attributes(notebo
     run = tune.optimize(notebook["objective"], sampler=grid, n_jobs=1).wait()
 
     assert sorted(trial.last_result["value"] for trial in run.trials) == [1, 2, 4, 8]
+    assert sorted(trial.last_result["alike"] for trial in run.trials) == [1, 1, 2, 2]
     model = pickle.loads((run.export(tmp_path / "out") / "model.pkl").read_bytes())
     assert model.predict() == 1
 

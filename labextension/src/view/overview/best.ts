@@ -36,7 +36,7 @@ export class Best implements Part<Summary | Snapshot> {
     setText(this.value, bestValue(summary));
     const updated = "version" in summary && summary.version > 1;
     const lacking = updated ? `no ${metric ?? ""} counts yet` : `no trial has reported ${metric ?? ""}`;
-    setText(this.trial, best ? `trial ${best.id}` : lacking);
+    setText(this.trial, best ? `trial ${best.id}` : summary.baseline === null ? lacking : "");
     this.settings.update(Object.entries(best?.config ?? {}));
     setText(this.baseline, summary.baseline ?? "");
     this.source = "best_source" in summary ? summary.best_source : null;

@@ -21,6 +21,7 @@ from optuna.trial import TrialState as OptunaState
 from tune_magic.integrations.optuna import conversion
 from tune_magic.integrations.optuna.define_by_run.messages import Call, StudyResult
 from tune_magic.model.errors import TuneError
+from tune_magic.model.spaces.plain import Opaque
 from tune_magic.worker.trial.session import Session
 
 _BARS_SECONDS = 1.0
@@ -110,6 +111,8 @@ class RemoteStorage:
         self._directions = directions
         self._trial = optuna.trial.create_trial(state=OptunaState.RUNNING, user_attrs=attributes)
         self._trial.number = number
+        self._objects: dict[tuple[str, Opaque], Any] = {}
+        """The choices that the study knows only by their labels, of the parameters that this trial has asked for."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if not name.startswith("get_"):
@@ -117,7 +120,14 @@ class RemoteStorage:
         return partial(self._read, name)
 
     def _read(self, method: str, *arguments: Any, **keywords: Any) -> Any:
-        return _ask("read", method, arguments, keywords)
+        found = _ask("read", method, arguments, keywords)
+        for trial in (
+            each for each in (found if isinstance(found, list) else [found]) if isinstance(each, FrozenTrial)
+        ):
+            for (name, label), choice in self._objects.items():
+                if trial.params.get(name) == label:
+                    trial.params[name] = choice
+        return found
 
     def get_study_id_from_name(self, study_name: str) -> int:
         return 0
@@ -132,6 +142,9 @@ class RemoteStorage:
         return dict(self.get_trial(trial_id).system_attrs)
 
     def set_trial_param(self, trial_id: int, name: str, value: float, distribution: BaseDistribution) -> None:
+        if isinstance(distribution, CategoricalDistribution):
+            pairs = zip(conversion.stored_choices(distribution.choices), distribution.choices, strict=True)
+            self._objects |= {(name, label): choice for label, choice in pairs if isinstance(label, Opaque)}
         if distribution.single() and (link := StudyLink.here()):  # The sampler has not been asked about it.
             link.tell("suggest", conversion.to_parameter(name, distribution))
 
