@@ -44,6 +44,9 @@ KERAS = "import keras\nkeras.Sequential().fit(X, y, validation_split=0.1, callba
         "def save(is_best):\n    if is_best:\n        shutil.copyfile('last', 'best')\n"
         + LOOP
         + "    save(loss < best)",
+        LOOP + "    kept.append({'loss': loss, 'w': w.copy()})\nw = min(kept, key=lambda s: s['loss'])['w']",
+        LOOP + "    np.save(f'{epoch}.npy', w)\nat = min(losses, key=losses.get)\nw = np.load(f'{at}.npy')",
+        LOOP + "    top.append((loss, w.copy()))\n    top = sorted(top)[:3]\nw = top[0][1]",
         STOPPER + LOOP + "    stopper(loss, model)",
         KERAS.format("keras.callbacks.ModelCheckpoint('best.keras', save_best_only=True)"),
     ],
@@ -62,6 +65,9 @@ def test_code_that_keeps_its_best_model_is_ranked_by_its_best_step(source):
         LOOP + "    if loss < min_loss:\n        model.save('good enough')\n        break",
         RECORD + "        np.save('best.npy', w)\nw = np.load('best.npy')",
         RECORD + "        kept = {'w': w.copy()}\nweights = kept['w']",
+        RECORD + "        best_metrics = metrics.copy()",
+        LOOP + "    weights.append(w.copy())\n    losses.append(loss)\nprint(min(losses))\nw = np.mean(weights[-3:])",
+        LOOP + "    model.save('last')\nlowest = min(losses)\nmodel = load_model('last')",
         LOOP + "    if epoch > max_epochs - 2:\n        model.save('last')",
         RECORD + "        kept = copy.deepcopy(model.state_dict())\nmodel.load_state_dict(kept)",
         RECORD + "        model.save('best')\n    tune.report(loss=loss)\ntune.report(loss=test())",
@@ -70,6 +76,28 @@ def test_code_that_keeps_its_best_model_is_ranked_by_its_best_step(source):
 )
 def test_other_code_is_ranked_by_its_last_row(source):
     assert plan(source, "loss").keeps_best == ""
+
+
+def test_the_records_are_those_of_the_objective_in_every_phase():
+    phase = RECORD.removeprefix("best = 9\n") + "        best_w = w.copy()\n"
+    other = "    if train_loss < best_train:\n        best_train = train_loss\n        np.save('train.npy', w)\n"
+
+    assert [place["line"] for place in plan(phase + phase + other, "loss").plan["records"]] == [6, 11]
+
+
+def test_the_last_step_counts_and_is_loaded_if_none_beats_the_starting_weights(tmp_path):
+    source = """
+        w = [1]
+        best, kept = 1, w.copy()
+        for epoch in range(2):
+            w[0] = loss = 2 + epoch
+            if loss < best:
+                best, kept = loss, w.copy()
+        w = kept
+    """
+    whole = attempt(tmp_path, source, metric="loss")
+
+    assert whole.rows[2]["loss"] == whole.loaded("w[0]") == 3 and "no step was better" in whole.notices[0]
 
 
 def test_rank_last_overrules_code_that_goes_back(tmp_path):

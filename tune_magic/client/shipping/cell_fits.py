@@ -11,7 +11,7 @@ _FITTING = ("fit", "partial_fit")
 _FOLD_SOURCES = ("split", "folds", "splits", "kf", "skf", "cv", "fold", "n_folds", "n_splits")
 
 
-class CrossValidation(NamedTuple):
+class CrossValidationCall(NamedTuple):
     """A call that fits copies of the estimator in a variable, and leaves that one as it is."""
 
     name: str
@@ -24,7 +24,7 @@ class CrossValidation(NamedTuple):
         return ast.unparse(self.fit)
 
 
-def _cross_validation(call: ast.Call) -> CrossValidation | None:
+def _cross_validation(call: ast.Call) -> CrossValidationCall | None:
     given = dict(zip(("estimator", "X", "y"), call.args, strict=False))
     given |= {word.arg or "**": word.value for word in call.keywords}
     estimator = given.get("estimator")
@@ -32,7 +32,7 @@ def _cross_validation(call: ast.Call) -> CrossValidation | None:
         return None
     data = [given[name] for name in ("X", "y") if name in given]
     more = [ast.keyword(None, given[name]) for name in ("params", "fit_params") if name in given]
-    return CrossValidation(estimator.id, call, ast.Call(ast.Attribute(estimator, "fit", ast.Load()), data, more))
+    return CrossValidationCall(estimator.id, call, ast.Call(ast.Attribute(estimator, "fit", ast.Load()), data, more))
 
 
 class CellFits:
@@ -44,7 +44,7 @@ class CellFits:
         found = (_cross_validation(call) for call in self._calls if called(call) in CROSS_VALIDATING)
         self.cross_validations = [each for each in found if each]
 
-    def missing_fit(self) -> CrossValidation | None:
+    def missing_fit(self) -> CrossValidationCall | None:
         """The cell's one cross-validation, if its `fit` can follow the cell's last line and mean the same there."""
         if len({each.line for each in self.cross_validations}) != 1:
             return None

@@ -22,7 +22,7 @@ from tune_magic.client.declaration.declare import store_blobs
 from tune_magic.client.experiment import Experiment
 from tune_magic.client.plain_cell.trial_code import step_limit
 from tune_magic.client.shipping import length
-from tune_magic.client.shipping.cell_fits import CellFits, CrossValidation, with_last_line
+from tune_magic.client.shipping.cell_fits import CellFits, CrossValidationCall, with_last_line
 from tune_magic.client.shipping.replacing import ReplaceableNames
 from tune_magic.client.shipping.spelling import HintSpelling
 from tune_magic.client.studies.refitting import with_study
@@ -116,7 +116,7 @@ class Refit:
             rows = view.tables.rows(self._run.number, record.id, 0, record.iteration)
         return length.chosen_step(self._program, record, [(row.iteration, row.metrics) for row in rows])
 
-    def _find_missing_fit(self) -> CrossValidation | None:
+    def _find_missing_fit(self) -> CrossValidationCall | None:
         """The fit to add to the cell. A step loop or a limit may end the trial or save its variables before that."""
         manifest = self._program.manifest
         has_loops = any(loop["role"] != "fit" for loop in manifest["loops"]["loops"])

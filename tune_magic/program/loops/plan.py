@@ -103,6 +103,8 @@ class LoopPlan(TypedDict):
     reads_after_steps: bool
     reads_at_end: bool
     """Whether the variable is read when the code ends. That value then counts in the last row."""
+    keeps_start: NotRequired[bool]
+    """Whether the code goes back to the weights that it began with, if none of `saves` has run."""
     records: NotRequired[list[SourcePlace]]
     """The statements that keep the best model so far, which the code does not go back to."""
     others: NotRequired[list["LoopPlan"]]

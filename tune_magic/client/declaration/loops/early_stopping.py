@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from tune_magic.client.declaration.loops.fit_calls import FitCall
 from tune_magic.client.declaration.loops.metric_variable import own_name
 from tune_magic.client.declaration.loops.trace import LoopUse, NodeUse, Trace
-from tune_magic.program.syntax_trees import Function, called, last_name, walk_all
+from tune_magic.program.syntax_trees import Function, called, walk_all
 from tune_magic.registry.fits import FITS
 
 _COPYING = {"state_dict", "deepcopy", "copy", "clone", "get_weights", "save", "save_weights"}
@@ -17,6 +17,10 @@ _RESTORING = {"load_state_dict", "set_weights", "load_weights"}
 _READING = {"load", "loads", "loadtxt", "load_model", "load_from_checkpoint", "from_pretrained"}
 _LOADING_A_FIT = {"load_weights", "load_model", "load_from_checkpoint", "restore_best_weights", "ckpt_path"}
 _PICKING = {"argmin", "argmax", "nanargmin", "nanargmax", "idxmin", "idxmax", "index", "min", "max"}
+_SORTING = {"sort", "sorted", "argsort", "heappush", "heappushpop", "heapreplace", "nsmallest", "nlargest", "insort"}
+_SAVING = {"save", "save_weights"}
+_MODELS = re.compile(r"(?i)model|weight|snap|state|check|ckpt|param")
+_NO_MODEL = re.compile(r"(?i)metric|score|result|logs?$|hist|stats|report")
 _BEST_MODEL = re.compile(r"(?i)_?best_?(model|net|clf|estimator|state|params|weights|wts|coefs?|theta|[wb]\d?)(_|$)")
 _IS_BEST = re.compile(r"(?i)^_?(is_|has_)?(new_)?(best|better)$|improved|is_improvement")
 _RECORD = re.compile(r"(?i)best|lowest|highest")
@@ -24,14 +28,15 @@ _EXTREME = re.compile(r"(?i)(?<![a-z])(min|max|top)(?![a-z])")
 _COUNTER = re.compile(r"(?i)epoch|step|iter|patience|wait|count|round|since")
 
 
-def saves(loop: LoopUse, trace: Trace) -> list[NodeUse]:
-    """The statements that copy weights in some steps. Empty unless the code goes back to that copy after the loop."""
+def saves(loops: Sequence[LoopUse], metric: str, trace: Trace) -> list[NodeUse]:
+    """The statements that copy weights in some steps. Empty unless the code goes back to that copy after the loops."""
+    loop = loops[-1]
     conditional = (use for use in _own(loop, trace) if use.around.branches != loop.around.branches)
-    candidates = keeps_best(loop, trace) or conditional
+    candidates = keeps_best(loops, metric, trace) or conditional
     found = [use for use in candidates if (_copies(use.node) or _writes(use.node)) and not _is_alias(use.node)]
     names = {own_name(part) for use in found for part in _targets(use.node)} - {""}
     trained = {use.node.id for use in trace.inside(loop) if isinstance(use.node, ast.Name)}
-    for node in (use.node for use in trace.nodes[loop.end : trace.called_until]):
+    for node in _after(loop, trace):
         value = node.value if isinstance(node, ast.Assign | ast.Return) else None
         is_read_back = _calls(node) & _READING and trained.intersection(map(own_name, _targets(node)))
         is_taken = value and any(names & {own_name(item), own_name(_holder(item))} for item in _items(value))
@@ -40,24 +45,68 @@ def saves(loop: LoopUse, trace: Trace) -> list[NodeUse]:
     return []
 
 
-def keeps_best(loop: LoopUse, trace: Trace) -> list[NodeUse]:
-    """The statements that keep a model whenever a step sets a record."""
-    return [use for use in _own(loop, trace) if _keeps(use.node) and _is_at_record(use, loop, trace)]
+def keeps_start(found: list[NodeUse], loop: LoopUse, trace: Trace) -> bool:
+    """Whether the code makes the same copy before the loop, and so goes back to that if no step is better."""
+    names = {own_name(part) for use in found for part in _targets(use.node)}
+    texts = {ast.unparse(use.node) for use in found}
+    before = (use.node for use in trace.nodes[: loop.start] if _copies(use.node) or _writes(use.node))
+    return any(ast.unparse(node) in texts or names.intersection(map(own_name, _targets(node))) for node in before)
+
+
+def keeps_best(loops: Sequence[LoopUse], metric: str, trace: Trace) -> list[NodeUse]:
+    """The statements that keep a model whenever a step sets a record. Earlier phases count if the last one keeps any.
+
+    Of several records, it is that of the objective, or else those that are not of the training data.
+    """
+    tested = {
+        use: names
+        for loop in loops
+        for use in _own(loop, trace)
+        if _keeps(use.node) and (names := _record_tests(use, loop, trace))
+    }
+    if not any(loops[-1] in use.around.loops for use in tested):
+        return []
+    own = set().union(*(names for names in tested.values() if metric.rpartition(".")[2] in names))
+    found = [
+        use for use, names in tested.items() if any(_RECORD.search(name) or name == metric for name in names & own)
+    ]
+    return found or [use for use, names in tested.items() if "train" not in " ".join(names).lower()] or [*tested]
 
 
 def picks_best(loop: LoopUse, trace: Trace) -> ast.AST | None:
     """Where the code takes the best of the models that its loop has collected, as in `models[np.argmin(losses)]`."""
-    calls = (use.node for use in _own(loop, trace) if isinstance(use.node, ast.Call) and called(use.node) == "append")
-    lists = {own_name(call) for call in calls if re.search(r"(?i)model|weight|snap|state|check|param", own_name(call))}
-    indexes: set[str] = set()
-    for node in (use.node for use in trace.nodes[loop.end : trace.called_until]):
-        if isinstance(node, ast.Assign) and _calls(node) & _PICKING:
-            indexes.update(map(own_name, _targets(node)))
-        if isinstance(node, ast.Subscript) and own_name(node.value) in lists:
-            parts = [*ast.walk(node.slice)]
-            if _PICKING.intersection(map(called, parts)) or (indexes - {""}).intersection(map(own_name, parts)):
+    inside = [use.node for use in _own(loop, trace) if isinstance(use.node, ast.Expr | ast.Assign)]
+    stores = {name for node in inside if (name := _store_of(node))}
+    has_files = any(isinstance(node, ast.Expr) and (_writes(node) or _calls(node) & _SAVING) for node in inside)
+    picked = {name for node in inside if _calls(node) & _SORTING for name in stores & _names(node)}
+    for node in (node for node in _after(loop, trace) if isinstance(node, ast.Assign | ast.Expr | ast.Return)):
+        calls = set(map(called, ast.walk(node)))
+        if calls & (_PICKING | _SORTING) or _names(node) & picked:
+            takes = not isinstance(node, ast.Expr) or calls & _RESTORING
+            if takes and (_names(node) & stores or (has_files and calls & (_READING | _RESTORING))):
                 return node
+            picked |= {*map(own_name, _targets(node)), *(stores & _names(node) if "sort" in calls else ())}
     return None
+
+
+def _store_of(node: ast.Expr | ast.Assign) -> str:
+    """The name of the list, heap or dictionary to which the statement adds a model."""
+    match node:
+        case ast.Assign([ast.Subscript(store)], item) | ast.Expr(ast.Call(ast.Attribute(store, "append"), [item])):
+            pass
+        case ast.Expr(ast.Call(_, [store, item]) as call) if called(call).startswith(("heap", "insort")):
+            pass
+        case _:
+            return ""
+    return own_name(store) if _MODELS.search(own_name(store)) or _copies(ast.Expr(item)) else ""
+
+
+def _after(loop: LoopUse, trace: Trace) -> list[ast.AST]:
+    return [use.node for use in trace.nodes[loop.end : trace.called_until]]
+
+
+def _names(node: ast.AST) -> set[str]:
+    return set(map(own_name, ast.walk(node))) - {""}
 
 
 def may_keep_best(nodes: Sequence[ast.AST]) -> bool:
@@ -85,7 +134,12 @@ def _calls(node: ast.AST) -> set[str]:
 
 
 def _copies(node: ast.AST) -> bool:
-    return bool(_calls(node) & _COPYING) and not _calls(node) & _RESTORING
+    """Whether the statement copies or saves anything but a step's metrics."""
+    if not _calls(node) & _COPYING or _calls(node) & _RESTORING:
+        return False
+    calls = (part for part in ast.walk(node) if isinstance(part, ast.Call) and called(part) in _COPYING)
+    subjects = (call.args[-1] if call.args else getattr(call.func, "value", None) for call in calls)
+    return not all(isinstance(subject, ast.Name) and _NO_MODEL.search(subject.id) for subject in subjects)
 
 
 def _writes(node: ast.AST) -> bool:
@@ -108,10 +162,11 @@ def _keeps(node: ast.AST) -> bool:
     )
 
 
-def _is_at_record(use: NodeUse, loop: LoopUse, trace: Trace) -> bool:
+def _record_tests(use: NodeUse, loop: LoopUse, trace: Trace) -> set[str]:
+    """The names in the tests for a record that decide whether the statement runs."""
     calls = use.around.calls[len(loop.around.calls) :]
     guards = (guard for node in (use.node, *calls) for guard in _guards(node, loop, trace))
-    return any(_tests_for_record(statement, block) for statement, block in guards)
+    return set().union(*(_names(statement.test) for statement, block in guards if _tests_for_record(statement, block)))
 
 
 def _guards(node: ast.AST, loop: LoopUse, trace: Trace) -> Iterator[tuple[ast.If, list[ast.stmt]]]:
@@ -136,7 +191,7 @@ def _guards(node: ast.AST, loop: LoopUse, trace: Trace) -> Iterator[tuple[ast.If
 def _tests_for_record(statement: ast.If, block: list[ast.stmt]) -> bool:
     """Whether the block runs at a new record, as that of `if loss < best: best = loss` does."""
     parts = [*ast.walk(statement.test)]
-    tested = {name for name in (*map(own_name, parts), *map(last_name, parts)) if name}
+    tested = _names(statement.test)
     records = {name for name in tested if (_RECORD.search(name) or _EXTREME.search(name)) and not _COUNTER.search(name)}
     if any(isinstance(part, ast.Compare) for part in parts):
         if records & _assigned(block):

@@ -57,7 +57,9 @@ def plan_trainable(code: UserCode, objective: str | None) -> StepLoops:
     else:
         found = StepLoops()
     if not is_returned:
-        scoring.note_best_kept(found, [use for use in reports if _may_have(use.node, objective)], planner.trace)
+        scoring.note_best_kept(
+            found, [use for use in reports if _may_have(use.node, objective)], objective, planner.trace
+        )
     return _with_trees(found, code)
 
 
@@ -88,7 +90,7 @@ def plan_cell(code: UserCode, metrics: Sequence[str], holders: list[str], rank: 
         scoring.add_assignments(found, variable, planner.trace)
     elif fits and named and found.steps:
         fit_planning.add_metrics_of_fits(found, named)
-    scoring.note_best_kept(found, [use for use in reports if _may_have(use.node, objective)], planner.trace)
+    scoring.note_best_kept(found, [use for use in reports if _may_have(use.node, objective)], objective, planner.trace)
 
     def may_be_reported(name: str) -> bool:
         return any(_may_have(use.node, name) for use in reports) or planner.may_report_unseen(besides=reports)

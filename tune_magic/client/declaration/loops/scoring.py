@@ -40,32 +40,32 @@ def read_after_steps(found: StepLoops, variable: Assignments, trace: Trace, rank
     elif means.repeats_for_a_mean(variable, trace):
         _average(found, variable.loops[0], "runs", trace)
         found.explanation += " A finished trial's score is its mean over the runs of that loop."
-    loop = variable.loops[-1]
-    records = early_stopping.keeps_best(loop, trace)
-    if saves := early_stopping.saves(loop, trace) or (records if found.has_folds else []):
+    loops, metric = variable.loops, metric_variable.own_name(variable.uses[0].node)
+    records = early_stopping.keeps_best(loops, metric, trace)
+    if saves := early_stopping.saves(loops, metric, trace) or (records if found.has_folds else []):
         found.plan["saves"] = _places(saves, trace)
+        found.plan["keeps_start"] = not found.has_folds and early_stopping.keeps_start(saves, loops[0], trace)
         kept = f" A finished trial's score is that of the step whose weights are kept on {_line(saves[0].node, trace)}."
         if rank is None:
             found.explanation = found.explanation[:explained] + kept + found.explanation[explained:]
     elif not any(each["averaged"] for each in found.plan["loops"]):
-        _note_best(found, loop, trace)
+        _note_best(found, loops, metric, trace)
 
 
-def _note_best(found: StepLoops, loop: LoopUse, trace: Trace) -> None:
+def _note_best(found: StepLoops, loops: list[LoopUse], metric: str, trace: Trace) -> None:
     """Where trials follow the loop, the steps at which the code keeps a model are marked. Otherwise the best counts."""
-    records = early_stopping.keeps_best(loop, trace)
-    if where := records[0].node if records else early_stopping.picks_best(loop, trace):
+    records = early_stopping.keeps_best(loops, metric, trace)
+    if where := records[0].node if records else early_stopping.picks_best(loops[-1], trace):
         found.keeps_best = _line(where, trace)
-    if records and loop in found.steps:
+    if records and set(loops) <= set(found.steps):
         found.plan["records"] = _places(records, trace)
 
 
-def note_best_kept(found: StepLoops, reports: list[NodeUse], trace: Trace) -> None:
-    """For code that reports the objective itself, at each pass of one loop and nowhere else."""
-    loops = {use.around.loops for use in reports if use.index < trace.called_until}
-    around = loops.pop() if len(loops) == 1 else ()
-    if around and not any(map(kinds.counts_folds, around[:-1])):
-        _note_best(found, around[-1], trace)
+def note_best_kept(found: StepLoops, reports: list[NodeUse], objective: str | None, trace: Trace) -> None:
+    """For code that reports the objective itself, and only in the loops of one training."""
+    nests = [*dict.fromkeys(use.around.loops for use in reports if use.index < trace.called_until)]
+    if nests and all(nest and not any(map(kinds.counts_folds, nest[:-1])) for nest in nests):
+        _note_best(found, [nest[-1] for nest in nests], objective or "", trace)
 
 
 def _average(found: StepLoops, over: LoopUse, what: Averaged, trace: Trace) -> None:

@@ -33,6 +33,10 @@ _BETWEEN_LOOPS = (
     "--steps {} ends each trial where it comes to a later step loop, so the code from there on does not run."
 )
 _STARTS_OVER = "After a pause or a crash, trials will go back to an early checkpoint or to step 0, as {}."
+_NONE_KEPT = (
+    "In some trials no step was better than the weights that the code began with. Their score and their load() are "
+    "those of their last step."
+)
 _LONGEST_CHAIN = 100
 
 
@@ -109,7 +113,11 @@ class TrialLoops(LoopHooks):
         after.send_last_row()
         if not self._newest or (self.plan["may_have_no_steps"] and not self.progress):
             return
-        if self.plan["saves"] and session.orders.settings.rank and session.saved_at == session.iteration:
+        is_back_at_start = self.plan.get("keeps_start") and not (self.metric.kept or session.orders.settings.rank)
+        if is_back_at_start:
+            session.send_notice("none kept", _NONE_KEPT)
+        is_overruled = self.plan["saves"] and session.orders.settings.rank
+        if (is_back_at_start or is_overruled) and session.saved_at == session.iteration:
             return  # The code has gone back to other weights than those that give the score.
         planned = self._newest.loop.planned
         if not planned["ends_code"] or planned["role"] == "reporting":  # Its last passes may have been no steps.
