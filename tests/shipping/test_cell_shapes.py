@@ -139,3 +139,26 @@ def test_a_refit_whose_trial_was_killed_goes_on_and_is_not_exported_before(noteb
     (tmp_path / "open").touch()
 
     assert demo.refit(steps=4).load().w == [4]
+
+
+def test_the_export_takes_neither_a_baseline_nor_data_that_is_named_as_a_weight(notebook, tmp_path):
+    notebook.run(DATA)
+    cell = """
+        model = Ridge(1e9).fit(X_train, y_train)
+        ridge = Ridge(alpha=tune.grid_search([2])).fit(X_train, y_train)
+        gain = ridge.score(X_val, y_val) - model.score(X_val, y_val)
+    """
+    assert stored(finish(notebook, "--max gain", cell).export(tmp_path / "ridge")).alpha == 2
+
+    cell = """
+        A, B = X_train / 2, X_val / 2
+        w, b, best = np.zeros(3), 0.5, 99
+        for epoch in range(4):
+            w += 1
+            loss = abs(w[0] - 2) + 0 * np.mean(B @ w + b - y_val)
+            if loss < best:
+                best, best_w = loss, w.copy()
+    """
+    demo = finish(notebook, "--min loss", cell)
+    assert stored(demo.export(tmp_path / "weights")).keys() == {"w", "b"}
+    assert demo.refit(X_train=notebook["X"], steps=6).load().w[0] == 6

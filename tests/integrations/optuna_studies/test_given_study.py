@@ -1,5 +1,6 @@
 """What `tune.optimize` takes from a study, and what becomes of a study that the user's code reaches."""
 
+import functools
 import pickle
 
 import optuna
@@ -138,3 +139,10 @@ def test_what_a_label_cannot_stand_for_is_refused():
     study.enqueue_trial({"x": 1}, user_attrs={"f": abs})
     with pytest.raises(tune.DeclarationError, match="but f is abs"):
         tune.optimize(parabola, study=study)
+
+
+def test_a_refit_replaces_an_argument_that_is_bound_with_partial(notebook):
+    notebook.run("def objective(trial, base):\n    return base + trial.suggest_int('x', 1, 1)")
+    run = tune.optimize(functools.partial(notebook["objective"], base=10), 1, name="bound").wait()
+
+    assert run.refit(base=20).last_result["value"] == 21

@@ -64,6 +64,23 @@ class CellFits:
                 return None
         return None if PARAMS_VARIABLE in names or self._fits_of(first.name) else first
 
+    def tuned_names(self) -> set[str]:
+        """The variables that a hyperparameter may reach, by assignments and by calls of their methods."""
+        flows = [(_receivers(node), {name.id for name in name_nodes(node, ast.Load)}) for node in ast.walk(self.tree)]
+        tuned = {PARAMS_VARIABLE}
+        while added := {name for names, read in flows if read & tuned for name in names} - tuned:
+            tuned |= added
+        return tuned
+
+    def is_updated_in_a_loop(self, name: str) -> bool:
+        loops = (node for node in ast.walk(self.tree) if isinstance(node, ast.For | ast.While))
+        return any(name in _receivers(node) for node in walk_all([*loops]))
+
+    def sources_of(self, name: str) -> set[str]:
+        """The variables that the statements which set this one read."""
+        setting = (node for node in ast.walk(self.tree) if name in _receivers(node))
+        return {read.id for node in setting for read in name_nodes(node, ast.Load)}
+
     def _fits_of(self, name: str) -> list[ast.expr]:
         return [call for call in self._calls if called(call) in _FITTING and variable_of(call.func) == name]
 
@@ -86,6 +103,15 @@ class CellFits:
         """Whether the model `name` is made or fitted after the loop of the model `other`, and in no such loop."""
         loop, last = self.loop_of(other), self._last_change(name)
         return bool(loop and last and span(last)[:2] >= span(loop)[2:] and not self.loop_of(name))
+
+
+def _receivers(node: ast.AST) -> set[str]:
+    """The variables that a statement sets, or one of whose methods it calls."""
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and isinstance(node.value.func, ast.Attribute):
+        return {variable_of(node.value.func)}
+    if not isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
+        return set()
+    return {variable_of(part) for part in ast.walk(node) if isinstance(getattr(part, "ctx", None), ast.Store)} - {""}
 
 
 def _is_over_folds(loop: ast.For) -> bool:

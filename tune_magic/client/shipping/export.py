@@ -146,7 +146,9 @@ class Export:
         text = f"{name} is not fitted, so nothing was exported."
         found = next((each for each in self._fits.cross_validations if each.name == name), None)
         if found is None:
-            where = f"End the cell with {name}.fit(…)" if self._manifest["cell"] else "Fit it before the checkpoint"
+            where = f"End the cell with {name}.fit(…)"
+            if not self._manifest["cell"]:
+                where = "A cross-validation fits only copies. Have the function call its fit(X, y) before it stores it"
             return f"{text} {where}, and run the search again."
         text += f" {called(found.call)} fits only copies of it."
         if self._fits.missing_fit() == found and not self._manifest["refits"]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tune_magic.client.shipping.cell_fits import CellFits
 from tune_magic.client.shipping.spelling import HintSpelling
+from tune_magic.client.shipping.training_data import has_rows, is_named_as_data
 from tune_magic.model.errors import TuneError, did_you_mean
 from tune_magic.program.reachable import is_users, reachable
 from tune_magic.serialization.fingerprint import is_code
@@ -68,6 +69,8 @@ def inferred(
         return ChosenModel(trained[main], [main], beside, [name for name in models if name != main])
     arrays = [name for name, value in objects.items() if _holds_only_arrays(value) and not is_input(value)]
     weights = ["model"] if "model" in objects else [name for name in arrays if _WEIGHTS.fullmatch(name)]
+    if any(map(fits.is_updated_in_a_loop, weights)):
+        weights = [name for name in weights if not _is_prepared_data(name, objects[name], fits)]
     if not weights:
         raise TuneError(
             "No variable looks like a model. Fit one in a variable of the cell, "
@@ -77,9 +80,19 @@ def inferred(
     return chosen._replace(rivals=[name for name in arrays if name not in weights])
 
 
+def _is_prepared_data(name: str, value: Any, fits: CellFits) -> bool:
+    """Whether an array with a weight's name, as in `A, B = scaled(X_train), scaled(X_val)`, is only data."""
+    is_from_data = any(map(is_named_as_data, fits.sources_of(name)))
+    return has_rows(value) and is_from_data and not fits.is_updated_in_a_loop(name)
+
+
 def _main(models: Mapping[str, Any], fits: CellFits, spelling: HintSpelling) -> str:
-    """Of several models, one that is fitted after the folds or is named as final, or else `model`."""
-    names = list(models)
+    """Of several models, one that is fitted after the folds or is named as final, or else `model`.
+
+    One that no hyperparameter reaches is a baseline.
+    """
+    tuned = fits.tuned_names()
+    names = [name for name in models if name in tuned] or list(models)
     final = [name for name in names if _FINAL.fullmatch(name) and not fits.loop_of(name)]
     later = {name: [other for other in names if fits.follows_loop_of(name, other)] for name in names}
     if after_folds := [name for name in names if later[name]]:

@@ -141,14 +141,17 @@ class Refit:
         elif not (steps or self._has_finished) and old.time_budget:
             steps = record.iteration or None  # Its code may have no end.
         kept = {name: getattr(old, name) for name in _KEPT}
-        if old.by_best_step and not self._is_length_given:
+        may_overlap = length.keeps_old_validation(self._spec.program.fingerprints, self._values)
+        by_best_step = old.by_best_step and self._is_length_given and not may_overlap
+        if old.by_best_step and not by_best_step:
             kept["rank"] = "last"
         return Settings(
             **kept,
             steps=steps,
             stop=() if steps else old.stop,
             points=(self._params,),
-            by_best_step=old.by_best_step and self._is_length_given,
+            by_best_step=by_best_step,
+            by_kept_step=by_best_step and old.by_kept_step,
             seeded_as=old.seeded_as if old.seeded_as is not None else record.ancestry[0].trial,
             training_seed=old.seed_for(record.ancestry[0].trial),
         )
@@ -262,6 +265,8 @@ class Refit:
         if steps:
             is_best = not self._asked and self._run.spec.settings.by_best_step
             text += f", for {'its best ' * is_best}{plural(steps, 'step')}"
+        if self._settings.by_best_step:
+            text += ". As in the search, its best step counts"
         if self._chosen_step:
             text += ", which early stopping chose. The validation data is not new, so it cannot choose again"
         if self._missing_fit:

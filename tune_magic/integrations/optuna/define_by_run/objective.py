@@ -1,5 +1,6 @@
 """An Optuna objective as a trainable, and what its study is made of."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -64,6 +65,10 @@ class OptunaObjective:
     catch: tuple[type, ...] = ()
     places: Sequence[tuple[str, str]] = ()
     """As in `StudySetup`."""
+
+    def __tune_arguments__(self) -> dict[str, Any] | None:
+        """What a refit may replace; see `program/varied/replaced.py`."""
+        return self.function.keywords if isinstance(self.function, functools.partial) else None
 
     def __call__(self, config: Any) -> None:
         session = current_session("optimize")
