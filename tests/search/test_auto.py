@@ -381,3 +381,10 @@ def test_noisy_and_slow_starting_curves_are_searched_better_than_by_chance_with_
         return statistics.mean(miss(run.finish().best.params) for run in runs)
 
     assert regret() < 0.7 * regret(search="random", scheduler="asha")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_it_does_not_keep_repeating_a_curve_by_changing_what_has_no_effect(seed):
+    run = CurveRun(lambda params, step: 1 - params["x"] + 1 / step, SPACE, 8, step_budget=100, seed=seed).finish()
+
+    assert len(run.trials) > 20 and 1 <= sum(trial.params["x"] == 1 for trial in run.trials) <= 2

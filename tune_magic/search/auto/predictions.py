@@ -11,6 +11,7 @@ from tune_magic.model.spaces.space import Params
 from tune_magic.search.auto.curves import LearningCurves
 from tune_magic.search.auto.encoding import Array, Ids
 from tune_magic.search.auto.feasibility import Feasibility
+from tune_magic.search.auto.plateaus import Plateaus
 from tune_magic.search.auto.surrogate import Inputs, Surrogate, normal_scores
 
 _MOST_POINTS = 110
@@ -115,6 +116,8 @@ class Predictions:
             expected, _ = surrogate.predict(inputs := self._inputs(running, level))
             self._add(inputs, expected)
 
+        plateaus = Plateaus(curves)
+
         def best_of(points: Array) -> Array:
             features = cube.features(cube.as_reached(points, curves.points[tried]))
             unknown = Inputs(features, np.full(len(points), self._progress[level]), np.full(len(points), -1))
@@ -124,6 +127,7 @@ class Predictions:
             gain = spread * np.logaddexp(0, 1.7 * (means.min() - mean) / spread)
             gain = np.log(gain + 1e-300) + self._log_feasibility(features, unknown.trial)
             gain += log_weight(features) if log_weight else 0
+            gain[plateaus.hold(points)] = -math.inf
             return points[np.argsort(-gain, kind="stable")[:_KEPT]]
 
         def near(points: Array, distance: float) -> Array:
