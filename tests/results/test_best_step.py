@@ -47,6 +47,10 @@ KERAS = "import keras\nkeras.Sequential().fit(X, y, validation_split=0.1, callba
         LOOP + "    kept.append({'loss': loss, 'w': w.copy()})\nw = min(kept, key=lambda s: s['loss'])['w']",
         LOOP + "    np.save(f'{epoch}.npy', w)\nat = min(losses, key=losses.get)\nw = np.load(f'{at}.npy')",
         LOOP + "    top.append((loss, w.copy()))\n    top = sorted(top)[:3]\nw = top[0][1]",
+        LOOP
+        + "    np.save(f'{epoch}.npy', w)\n    if loss < best:\n        best, at = loss, epoch\nw = np.load(f'{at}')",
+        LOOP + "    kept = min(kept, (loss, w.copy()), key=lambda pair: pair[0])\nw = kept[1]",
+        LOOP + "    if loss >= best['loss']:\n        continue\n    best.update(loss=loss, w=w.copy())",
         STOPPER + LOOP + "    stopper(loss, model)",
         KERAS.format("keras.callbacks.ModelCheckpoint('best.keras', save_best_only=True)"),
     ],
@@ -98,6 +102,27 @@ def test_the_last_step_counts_and_is_loaded_if_none_beats_the_starting_weights(t
     whole = attempt(tmp_path, source, metric="loss")
 
     assert whole.rows[2]["loss"] == whole.loaded("w[0]") == 3 and "no step was better" in whole.notices[0]
+
+
+def test_weights_that_are_kept_in_a_loop_over_phases_give_the_score(tmp_path):
+    source = """
+        w, best = [0], 9
+        for epoch in range(3):
+            for phase in ["train", "val"]:
+                w[0] = loss = [3, 1, 5][epoch] if phase == "val" else 0
+                if phase == "val" and loss < best:
+                    best, kept = loss, w.copy()
+        w = kept
+    """
+    whole = attempt(tmp_path, source, metric="loss")
+
+    assert whole.column("loss") == [3, 1, 1] and whole.loaded("w") == [1]
+
+
+def test_the_line_says_if_the_code_loads_weights_that_it_was_not_seen_to_keep():
+    said = plan(LOOP + "    library.track(model)\nmodel.load_state_dict(library.best)", "loss").explanation
+
+    assert "line 6 of the cell may replace its model" in said
 
 
 def test_rank_last_overrules_code_that_goes_back(tmp_path):

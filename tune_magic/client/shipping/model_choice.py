@@ -100,6 +100,7 @@ def _main(models: Mapping[str, Any], fits: CellFits, spelling: HintSpelling) -> 
         meant = final or [name for name in after_folds if name == "model"] or alike
     else:
         meant = final or (["model"] if "model" in names else names)
+    meant = [name for name in meant if name.startswith("best")] or meant
     if len(meant) != 1:
         example = spelling.given("model", (meant or after_folds)[0])
         raise TuneError(f"The model may be {' or '.join(names)}. Say which, as in {example}.")

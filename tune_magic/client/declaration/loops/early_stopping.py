@@ -18,6 +18,7 @@ _READING = {"load", "loads", "loadtxt", "load_model", "load_from_checkpoint", "f
 _LOADING_A_FIT = {"load_weights", "load_model", "load_from_checkpoint", "restore_best_weights", "ckpt_path"}
 _PICKING = {"argmin", "argmax", "nanargmin", "nanargmax", "idxmin", "idxmax", "index", "min", "max"}
 _SORTING = {"sort", "sorted", "argsort", "heappush", "heappushpop", "heapreplace", "nsmallest", "nlargest", "insort"}
+_PHASE = re.compile(r"(?i)phase|mode|split|stage|subset")
 _SAVING = {"save", "save_weights"}
 _MODELS = re.compile(r"(?i)model|weight|snap|state|check|ckpt|param")
 _NO_MODEL = re.compile(r"(?i)metric|score|result|logs?$|hist|stats|report")
@@ -75,17 +76,33 @@ def keeps_best(loops: Sequence[LoopUse], metric: str, trace: Trace) -> list[Node
 
 def picks_best(loop: LoopUse, trace: Trace) -> ast.AST | None:
     """Where the code takes the best of the models that its loop has collected, as in `models[np.argmin(losses)]`."""
-    inside = [use.node for use in _own(loop, trace) if isinstance(use.node, ast.Expr | ast.Assign)]
+    uses = [use for use in _own(loop, trace) if isinstance(use.node, ast.Expr | ast.Assign)]
+    inside = [use.node for use in uses if isinstance(use.node, ast.Expr | ast.Assign)]
+    for node in inside:  # As in `best = min(best, (loss, weights.copy()))`.
+        if _calls(node) & {"min", "max"} and _copies(node) and _names(node.value) & {*map(own_name, _targets(node))}:
+            return node
     stores = {name for node in inside if (name := _store_of(node))}
     has_files = any(isinstance(node, ast.Expr) and (_writes(node) or _calls(node) & _SAVING) for node in inside)
     picked = {name for node in inside if _calls(node) & _SORTING for name in stores & _names(node)}
-    for node in (node for node in _after(loop, trace) if isinstance(node, ast.Assign | ast.Expr | ast.Return)):
-        calls = set(map(called, ast.walk(node)))
-        if calls & (_PICKING | _SORTING) or _names(node) & picked:
-            takes = not isinstance(node, ast.Expr) or calls & _RESTORING
-            if takes and (_names(node) & stores or (has_files and calls & (_READING | _RESTORING))):
-                return node
-            picked |= {*map(own_name, _targets(node)), *(stores & _names(node) if "sort" in calls else ())}
+    picked |= {own_name(part) for use in uses for part in _targets(use.node) if _record_tests(use, loop, trace)}
+    for later in (node for node in _after(loop, trace) if isinstance(node, ast.Assign | ast.Expr | ast.Return)):
+        calls = set(map(called, ast.walk(later)))
+        if calls & (_PICKING | _SORTING) or _names(later) & picked:
+            takes = not isinstance(later, ast.Expr) or calls & _RESTORING
+            if takes and (_names(later) & stores or (has_files and calls & (_READING | _RESTORING))):
+                return later
+            picked |= {*map(own_name, _targets(later)), *(stores & _names(later) if "sort" in calls else ())}
+    return None
+
+
+def replaces_model(loop: LoopUse, trace: Trace) -> ast.AST | None:
+    """Where the code loads other weights after the loop, or sets a variable of the loop's from a record."""
+    trained = {use.node.id for use in trace.inside(loop) if isinstance(use.node, ast.Name)}
+    for node in _after(loop, trace):
+        is_set = any(own_name(part) in trained and not _RECORD.search(own_name(part)) for part in _targets(node))
+        is_taken = is_set and (_calls(node) & _READING or any(map(_RECORD.search, _names(node))))
+        if is_taken or called(node) in _RESTORING:
+            return node
     return None
 
 
@@ -125,8 +142,16 @@ def best_checkpoint_callback(calls: list[FitCall], trace: Trace) -> ast.Call | N
 
 
 def _own(loop: LoopUse, trace: Trace) -> list[NodeUse]:
-    """The loop's nodes, less those of its inner loops."""
-    return [use for use in trace.inside(loop) if use.around.loops[-1] is loop]
+    """The loop's nodes, less those of its inner loops. One over the phases of an epoch counts as part of it."""
+    depth = len(loop.around.loops) + 1
+    return [use for use in trace.inside(loop) if all(map(_is_over_phases, use.around.loops[depth:]))]
+
+
+def _is_over_phases(loop: LoopUse) -> bool:
+    if not isinstance(loop.node, ast.For):
+        return False
+    is_listed = isinstance(loop.node.iter, ast.List | ast.Tuple)
+    return is_listed or any(map(_PHASE.fullmatch, _names(loop.node.target)))
 
 
 def _calls(node: ast.AST) -> set[str]:
@@ -210,6 +235,7 @@ def _tests_for_record(statement: ast.If, block: list[ast.stmt]) -> bool:
 
 def _assigned(block: Sequence[ast.stmt]) -> set[str]:
     stored = [node for node in walk_all(block) if isinstance(getattr(node, "ctx", None), ast.Store)]
+    stored += [n.value for n in walk_all(block) if isinstance(n, ast.Attribute) and n.attr == "update"]
     return {*map(own_name, stored), *(own_name(_holder(node)) for node in stored)}
 
 

@@ -57,6 +57,11 @@ def _note_best(found: StepLoops, loops: list[LoopUse], metric: str, trace: Trace
     records = early_stopping.keeps_best(loops, metric, trace)
     if where := records[0].node if records else early_stopping.picks_best(loops[-1], trace):
         found.keeps_best = _line(where, trace)
+    elif where := early_stopping.replaces_model(loops[-1], trace):
+        found.explanation += (
+            f" The last step gives the score, but {_line(where, trace)} may replace its model. If that goes back to "
+            "the best step, add --rank best."
+        )
     if records and set(loops) <= set(found.steps):
         found.plan["records"] = _places(records, trace)
 
