@@ -162,3 +162,21 @@ def test_the_export_takes_neither_a_baseline_nor_data_that_is_named_as_a_weight(
     demo = finish(notebook, "--min loss", cell)
     assert stored(demo.export(tmp_path / "weights")).keys() == {"w", "b"}
     assert demo.refit(X_train=notebook["X"], steps=6).load().w[0] == 6
+
+
+def test_a_final_model_is_exported_though_the_loop_keeps_its_best_and_an_old_default_is_refused(notebook, tmp_path):
+    notebook.run(DATA + "def fitted(alpha, rows=X_train):\n    return Ridge(alpha).fit(rows, y_train)")
+    cell = """
+        best = 9
+        for epoch in range(3):
+            model, loss = fitted(epoch), [2, 1, 3][epoch] + 0 * len(X_train)
+            if loss < best:
+                best, best_model = loss, model
+        final_model = fitted(7)
+    """
+    demo = finish(notebook, "--min loss", cell)
+
+    assert stored(demo.export(tmp_path / "final")).alpha == 7
+    assert stored(demo.export(tmp_path / "kept", model="model")).alpha == 1
+    with pytest.raises(tune.DeclarationError, match="fitted has the old X_train as the default"):
+        demo.refit(X_train=notebook["X"])

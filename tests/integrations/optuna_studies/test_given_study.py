@@ -146,3 +146,20 @@ def test_a_refit_replaces_an_argument_that_is_bound_with_partial(notebook):
     run = tune.optimize(functools.partial(notebook["objective"], base=10), 1, name="bound").wait()
 
     assert run.refit(base=20).last_result["value"] == 21
+
+
+def test_an_objective_that_skips_repeated_configs_is_confirmed(notebook):
+    notebook.run("""
+        import random
+        def objective(trial):
+            trial.suggest_int("x", 1, 1)
+            for other in trial.study.trials:
+                if other.state.is_finished() and other.params == trial.params:
+                    return other.value
+            return random.random()
+    """)
+    run = tune.optimize(notebook["objective"], 2, name="skipping", n_jobs=1).wait()
+    run.confirm(top=2, seeds=2)
+
+    first, repeated, *fresh = (trial.last_result["value"] for trial in run.trials)
+    assert first == repeated and len({first, *fresh}) == 3

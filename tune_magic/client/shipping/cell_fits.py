@@ -42,7 +42,10 @@ class CellFits:
         self._parents.add(self.tree)
         self._calls = [node for node in ast.walk(self.tree) if isinstance(node, ast.Call)]
         found = (_cross_validation(call) for call in self._calls if called(call) in CROSS_VALIDATING)
-        self.cross_validations = [each for each in found if each]
+        calls = list(found)
+        self.cross_validations = [each for each in calls if each]
+        self.has_unnamed_estimator = None in calls
+        """Whether a cross-validation is given an expression, such as a pipeline that is made in the call."""
 
     def missing_fit(self) -> CrossValidationCall | None:
         """The cell's one cross-validation, if its `fit` can follow the cell's last line and mean the same there."""

@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import uuid
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -84,6 +85,10 @@ class Export:
         self._check_place()
         with secrets.kept_masked():
             value, saved = trial._load(None)
+            if isinstance(value, Variables) and saved.iteration < trial.last_result["training_iteration"]:
+                with warnings.catch_warnings(action="ignore"):
+                    last = trial._load("last")
+                value, saved = last if model_choice.is_made_later(vars(value), vars(last[0]), model) else (value, saved)
         handle = trial._handle
         with handle.view() as view:
             record = trial._record_in(view)
@@ -147,6 +152,8 @@ class Export:
         found = next((each for each in self._fits.cross_validations if each.name == name), None)
         if found is None:
             where = f"End the cell with {name}.fit(…)"
+            if self._fits.has_unnamed_estimator:
+                where = "A cross-validation fits only copies. Put what it is given in a variable, for a refit to fit"
             if not self._manifest["cell"]:
                 where = "A cross-validation fits only copies. Have the function call its fit(X, y) before it stores it"
             return f"{text} {where}, and run the search again."

@@ -80,6 +80,15 @@ def inferred(
     return chosen._replace(rivals=[name for name in arrays if name not in weights])
 
 
+def is_made_later(at_best: Mapping[str, Any], at_end: Mapping[str, Any], given: Any) -> bool:
+    """Whether the model is one that the code makes after its loop: the `given` one, or else one named as final."""
+    later = at_end.keys() - at_best.keys()
+    if given is None:
+        return any(_FINAL.fullmatch(name) and _predicts(at_end[name]) for name in later)
+    names = given.split(",") if isinstance(given, str) else given if isinstance(given, list | tuple) else []
+    return any(str(name).strip() in later for name in names)
+
+
 def _is_prepared_data(name: str, value: Any, fits: CellFits) -> bool:
     """Whether an array with a weight's name, as in `A, B = scaled(X_train), scaled(X_val)`, is only data."""
     is_from_data = any(map(is_named_as_data, fits.sources_of(name)))

@@ -35,6 +35,8 @@ class ReplaceableNames:
     def kind_of(self, name: str) -> Kind:
         kinds = [kind for kind, names in self._names().items() if name in names]
         self._refuse_if_set(name, is_read=bool(kinds))
+        if set(kinds) <= {"variable"}:
+            self._refuse_if_default(name)
         if len(kinds) > 1 and kinds[0] != "variable":
             raise DeclarationError(f"{name} is both in the config and an argument of the trainable. Rename one.")
         if len(kinds) > 1:
@@ -43,6 +45,10 @@ class ReplaceableNames:
             return kinds[0]
         known = sorted({n for kind, names in self._names().items() for n in names if self._is_worth_a_hint(n, kind)})
         uses = f" It uses {', '.join(known[:_MOST_SHOWN])}." if known else ""
+        if not self._cell:
+            uses += (
+                " To replace data that the trainable holds itself, bind it with functools.partial, and search again."
+            )
         raise DeclarationError(
             f"The code of {self._experiment} does not use {name}, so a new value would change nothing."
             + (did_you_mean(name, known) or uses)
@@ -99,6 +105,17 @@ class ReplaceableNames:
                     f"To train for longer, give {self._spelling.name('steps')}."
                 )
 
+    def _refuse_if_default(self, name: str) -> None:
+        """An earlier cell's function holds the value that its default had when it was defined."""
+        called = {*self._program.variable_names, getattr(self._trainable, "__name__", "")}
+        for tree in map(parse_or_empty, self._program.manifest["sources"].values()):
+            for owner in (node for node in tree.body if getattr(node, "name", None) in called):
+                if any(node.id == name for default in _defaults_in(owner) for node in name_nodes(default, ast.Load)):
+                    raise DeclarationError(
+                        f"{getattr(owner, 'name', '')} has the old {name} as the default of an argument, which a new "
+                        f"value would not change. Pass {name} in the call, and run the search again."
+                    )
+
     @functools.cached_property
     def _cell_nodes(self) -> set[ast.AST]:
         return set(walk_all(self._cell))
@@ -110,6 +127,11 @@ class ReplaceableNames:
             if isinstance(function, ast.FunctionDef):
                 own = bindings(function.body)
                 yield from ((name, by) for name, by in own if _declares_global(function, name))
+
+
+def _defaults_in(owner: ast.AST) -> list[ast.expr]:
+    signatures = (node for node in ast.walk(owner) if isinstance(node, ast.arguments))
+    return [default for each in signatures for default in (*each.defaults, *each.kw_defaults) if default]
 
 
 def _declares_global(function: ast.AST, name: str) -> bool:

@@ -111,6 +111,7 @@ class RemoteStorage:
         self._directions = directions
         self._trial = optuna.trial.create_trial(state=OptunaState.RUNNING, user_attrs=attributes)
         self._trial.number = number
+        self._params: dict[str, Any] = {}
         self._objects: dict[tuple[str, Opaque], Any] = {}
         """The choices that the study knows only by their labels, of the parameters that this trial has asked for."""
 
@@ -127,6 +128,10 @@ class RemoteStorage:
             for (name, label), choice in self._objects.items():
                 if trial.params.get(name) == label:
                     trial.params[name] = choice
+        link = StudyLink.here()
+        if method == "get_all_trials" and link and link.session.assignment.replicate:
+            # An objective that skips repeated configs must not take its replicate for one.
+            return [trial for trial in found if trial.params != self._params or not trial.state.is_finished()]
         return found
 
     def get_study_id_from_name(self, study_name: str) -> int:
@@ -142,6 +147,7 @@ class RemoteStorage:
         return dict(self.get_trial(trial_id).system_attrs)
 
     def set_trial_param(self, trial_id: int, name: str, value: float, distribution: BaseDistribution) -> None:
+        self._params[name] = distribution.to_external_repr(value)
         if isinstance(distribution, CategoricalDistribution):
             pairs = zip(conversion.stored_choices(distribution.choices), distribution.choices, strict=True)
             self._objects |= {(name, label): choice for label, choice in pairs if isinstance(label, Opaque)}
