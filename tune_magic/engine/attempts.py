@@ -210,7 +210,9 @@ def _unreported(live: LiveRun, trial: TrialRecord, event: ev.Reported) -> Metric
     names, params = live.settings.objectives.metrics, trial.params
     known = {name: result[name] for name in names if name in TIMED}
     for name in names:
-        is_reported = name in event.row or trial.latest.get(name) not in (None, params.get(name))
+        # Once a copy or an update has changed the params, another value in `latest` is only their old one.
+        has_own_value = not trial.origin.lineage and trial.latest.get(name) not in (None, params.get(name))
+        is_reported = name in event.row or has_own_value
         if isinstance(params.get(name), int | float) and not is_reported:
             known[name] = params[name]
     return known
