@@ -33,7 +33,7 @@ def test_the_question_mark_documents_every_option_and_verb(idle_kernel):
         ("%%tune demo --scheduler fi|", ["%%tune demo --scheduler fifo"]),
         ("%%tune demo --run wait_f|", ["%%tune demo --run wait_for_file"]),
         ("%%tune ml|", ["%%tune mlp-wide"]),
-        ("%tune re|", ["%tune restore", "%tune resume", "%tune retry"]),
+        ("%tune re|", ["%tune refit", "%tune restore", "%tune resume", "%tune retry"]),
         ("%tune show |", ["%tune show cnn", "%tune show mlp-wide"]),
         ("x = 1\n%tune kill mlp-|", ["x = 1\n%tune kill mlp-wide"]),
         ("%%tune demo\nwait_f|", ["%%tune demo\nwait_for_file"]),
